@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from synthetic_bakes import camera_at, splat, write_bake
+
+
+def project(camera, position):
+    x, y, z, _ = np.linalg.solve(camera["camera_to_world"], [*position, 1])
+    return camera["fx"] * x / z + camera["cx"], camera["fy"] * y / z + camera["cy"]
+
+
+def centroid(image):
+    alpha = image[..., 3]
+    rows, columns = np.indices(alpha.shape) + 0.5
+    return np.average(columns, weights=alpha), np.average(rows, weights=alpha)
+
+
+@pytest.mark.parametrize("up", ["+Z", "-Y"])
+def test_splats_land_where_the_camera_projects_them(render_bake, tmp_path, up):
+    positions = {3: (0.3, 0.2, -0.1), 5: (-0.4, 0.0, 0.3)}
+    splats = {index: [splat(position)] for index, position in positions.items()}
+    bake = write_bake(tmp_path / "Säule 日本 {0} #%", splats, axes={"up": up})
+    wide = camera_at((1, -4, 2), (-1, 4, -2), width=64, height=40, fx=80, fy=96, cx=25.5, cy=23)
+    tall = camera_at((-3, 3, 1), (3, -3, -1), width=40, height=64, fx=90, fy=70, cx=23, cy=40.25)
+    shots = [(3, wide), (5, wide), (3, tall), (5, tall)]
+    for (index, camera), image in zip(shots, render_bake(bake, shots, 256), strict=True):
+        assert image.shape == (camera["height"], camera["width"], 4)
+        assert centroid(image) == pytest.approx(project(camera, positions[index]), abs=0.12)
+
+
+def test_colour_comes_back_as_srgb_with_straight_alpha(render_bake, tmp_path):
+    bake = write_bake(tmp_path / "bake", {0: [splat((0, 0, 0), (0.8, 0.4, 0.2), 1.0, 0.5)]})
+    [image] = render_bake(bake, [(0, camera_at((0, -4, 0), fx=4000, fy=4000))], 64)
+    assert image.mean(axis=(0, 1)) == pytest.approx((0.8, 0.4, 0.2, 0.5), abs=0.01)
+
+
+def test_shading_rules_that_training_relies_on(render_bake, tmp_path):
+    def wide(y=0.0, **options):
+        return splat((0, y, 0), sigma=1.0, **options)
+
+    black = wide(1, colour=(0, 0, 0), opacity=0.99999)
+    cases = [
+        [wide(opacity=0.0098)],
+        [wide(opacity=0.0102)],
+        [wide(i / 200, opacity=0.011) for i in range(200)],
+        [wide(colour=(1.3, -0.5, 1.0), opacity=0.25), black],
+        [wide(colour=(0.5, 0.5, 0.5), opacity=0.99999, rest=[(3, 1, -0.6), (0, 0, 0), (0, 0, 0)])],
+    ]
+    bake = write_bake(tmp_path / "bake", dict(enumerate(cases)))
+    camera = camera_at((0, -4, 0), fx=4000, fy=4000)
+    images = render_bake(bake, [(index, camera) for index in range(len(cases))], 32)
+    dropped, kept, stack, mixed, lit = (image.mean(axis=(0, 1)) for image in images)
+
+    assert dropped[3] == 0
+    assert kept[3] == pytest.approx(0.0102, abs=0.002)
+    assert stack[3] == pytest.approx(1 - (1 - 0.011) ** 200, abs=0.01)
+    # A quarter of each decoded colour, encoded again: clamped below 0, but not above 1.
+    assert mixed == pytest.approx((0.70, 0.0, 0.53, 1.0), abs=0.02)
+    # The first degree-1 term is -0.4886 y, and its coefficient is clamped to -1..1.
+    assert lit[:3] == pytest.approx(0.5 - 0.4886 * np.array([1, 1, -0.6]), abs=0.005)
