@@ -1,0 +1,1 @@
+"""Canonical Gaussians and the geometry-aware deformation field."""

@@ -1,0 +1,29 @@
+"""The shape of a model. The defaults are the paper's."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from geodgs.files import Record
+from geodgs.look import Target
+
+
+class ModelConfig(Record):
+    sh_degree: Annotated[int, Field(ge=0, le=3)] = 3
+    rotation: Literal["6d", "quaternion"] = "6d"
+    appearance: Target = "viewer"  # the one that the geometry is trained with
+
+    # Where the decoder runs: on every Gaussian, on voxel nodes that Gaussians follow, or nowhere.
+    motion: Literal["gaussians", "nodes", "none"] = "gaussians"
+    voxel_size: PositiveFloat = 0.005  # for "gaussians"
+    nodes: PositiveInt = 1000  # for "nodes": the voxel size is chosen to give about this many
+    nodes_per_gaussian: Annotated[int, Field(ge=1, le=8)] = 4
+
+    geometry_branch: bool = True
+    unet_widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (32, 64, 128)
+    stem_size: Literal[3, 5] = 5
+    feature_width: PositiveInt = 64
+    decoder_width: PositiveInt = 256
+    decoder_layers: Annotated[int, Field(ge=2)] = 5
+    position_octaves: PositiveInt = 10
+    time_octaves: PositiveInt = 6

@@ -1,0 +1,38 @@
+"""A set of Gaussian splats at one moment."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from geodgs.kernels.fused import Rows, fused
+from geodgs.model import rotations
+
+
+@dataclass(frozen=True)
+class Splats:
+    """Attribute-major float32 tensors: one row for each component, one column for each splat."""
+
+    position: Tensor  # (3, N)
+    rotation: Tensor  # (6, N), the matrix's first two columns, or (4, N) wxyz; of any length
+    log_scale: Tensor  # (3, N), the log of the standard deviations
+    opacity_logit: Tensor  # (1, N)
+    sh_dc: Tensor  # (3, N)
+    sh_rest: Tensor  # (3 * ((degree + 1)² - 1), N): red's coefficients, then green's, then blue's
+
+    def __len__(self) -> int:
+        return self.position.shape[1]
+
+    @property
+    def sh_degree(self) -> int:
+        return math.isqrt(len(self.sh_rest) // 3 + 1) - 1
+
+    @property
+    def quat_wxyz(self) -> Tensor:
+        """(4, N) unit quaternions."""
+        return _to_quaternion(self.rotation)[0]
+
+
+@fused
+def _to_quaternion(rotation: Rows) -> list[Rows]:
+    return [rotations.quat_wxyz(rotations.rotation_matrix(rotation))]

@@ -1,0 +1,129 @@
+"""Training recipes. The defaults are the paper's; the other presets list what they change."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from geodgs.errors import GeodgsError
+from geodgs.files import validate
+from geodgs.model.config import ModelConfig
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class TrainConfig(ModelConfig):
+    """Moments in training are shares of `steps`, so a shorter run keeps the recipe's shape."""
+
+    steps: PositiveInt = 40_000
+    seed: NonNegativeInt = 0
+    warm_up: Share = 0.075  # static
+    window_until: Share = 0  # frames join outwards from the middle of the clip until then
+    coarse_until: Share = 0  # half resolution
+    sh_degree_every: Share = 0.025
+    second_appearance: Share = 0.02  # further steps, which fit the other target's colours
+
+    ssim_weight: Share = 0.2
+    motion_weight: NonNegativeFloat = 0.01
+    rigidity_weight: NonNegativeFloat = 0  # for nodes
+    random_background: bool = False  # otherwise white
+    crop_to_subject: bool = False
+
+    # Adam's rates. Each falls to the given share of itself, as exp(-progress ^ decay_power).
+    position_rate: PositiveFloat = 1.6e-4  # times the scene's extent
+    position_decay: Share = 0.01
+    network_rate: PositiveFloat = 8e-4
+    network_decay: Share = 0.002
+    rotation_rate: PositiveFloat = 1e-3
+    scale_rate: PositiveFloat = 5e-3
+    opacity_rate: PositiveFloat = 0.05
+    colour_rate: PositiveFloat = 2.5e-3
+    sh_rate: PositiveFloat = 1.25e-4
+    anchor_rate: PositiveFloat = 1e-3
+    attribute_decay: Share = 1
+    decay_power: PositiveFloat = 1
+    views_per_encoding: PositiveInt = 1  # steps that share one pass through the U-Net
+
+    random_seeds: PositiveInt | None = 150_000  # None: seed from the alpha masks
+    budget: PositiveInt | None = None  # Gaussians for a subject of 20,000 px; None: no limit
+    density_space: Literal["deformed", "canonical"] = "deformed"
+    density_every: PositiveInt = 100
+    grow_from: Share = 0.015
+    grow_pause: tuple[Share, Share] = (0.075, 0.125)
+    grow_until: Share = 0.375
+    prune_until: Share = 1  # voxels follow the Gaussians until then, too
+    gradient_threshold: NonNegativeFloat = 2e-4
+    split_above: PositiveFloat = 0.01  # times the scene's extent
+    recycle: Share = 0  # of the Gaussians, the least useful, that each round of growth replaces
+    opacity_resets: tuple[Share, ...] = (0.0125, 0.2, 0.3)
+
+
+_FAST: dict[str, Any] = {
+    "appearance": "blender",
+    "motion": "nodes",
+    "unet_widths": (16, 24, 32),
+    "stem_size": 3,
+    "feature_width": 32,
+    "decoder_width": 128,
+    "decoder_layers": 4,
+    "position_octaves": 5,
+    "warm_up": 0.02,
+    "window_until": 0.3,
+    "coarse_until": 0.35,
+    "sh_degree_every": 0.2,
+    "second_appearance": 0.06,
+    "motion_weight": 0.001,
+    "rigidity_weight": 0.01,
+    "random_background": True,
+    "crop_to_subject": True,
+    "position_rate": 3e-4,
+    "network_rate": 2e-3,
+    "network_decay": 0.02,
+    "rotation_rate": 4e-3,
+    "scale_rate": 1e-2,
+    "colour_rate": 1e-2,
+    "sh_rate": 5e-4,
+    "attribute_decay": 0.2,
+    "decay_power": 2.5,
+    "views_per_encoding": 8,
+    "random_seeds": None,
+    "density_every": 200,
+    "grow_pause": (0, 0),
+    "grow_until": 0.65,
+    "prune_until": 0.65,
+    "gradient_threshold": 0,
+    "split_above": 0.002,
+    "recycle": 0.03,
+    "opacity_resets": (),
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "draft": _FAST | {"steps": 6000, "budget": 20_000, "sh_degree": 2, "nodes": 700},
+    "standard": _FAST | {"steps": 30_000, "budget": 40_000},
+    "high": _FAST | {"steps": 60_000, "budget": 80_000, "nodes": 1500},
+    "paper": {},
+}
+DEFAULT_PRESET = "standard"
+
+
+def make_config(preset: str, overrides: Mapping[str, Any]) -> TrainConfig:
+    if preset not in PRESETS:
+        raise GeodgsError(f"there is no preset {preset!r}: choose from {', '.join(PRESETS)}")
+    if unknown := overrides.keys() - TrainConfig.model_fields.keys():
+        raise GeodgsError(f"there is no setting {min(unknown)!r}")
+    return validate(TrainConfig, PRESETS[preset] | dict(overrides), "bad setting")
+
+
+def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
+    """From `name=value` words. A value is JSON, or else plain text."""
+    settings = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise GeodgsError(f"--set takes NAME=VALUE, not {assignment!r}")
+        try:
+            settings[name] = json.loads(text)
+        except ValueError:
+            settings[name] = text
+    return settings

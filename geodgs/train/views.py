@@ -1,0 +1,76 @@
+"""The training pictures, ready for a step to use without touching the host."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from geodgs.capture.normalisation import Normalisation
+from geodgs.capture.types import Shot
+from geodgs.render import View
+from geodgs.render.view import Box
+
+_CROP_MARGIN = 0.04  # of the image's longer side, to catch limbs that are not yet in place
+_SMALLEST_SHRUNK = 64  # px: smaller pictures always train at full size
+
+
+class Sample(NamedTuple):
+    view: View
+    truth: Tensor  # (4, height, width), premultiplied
+    t: Tensor  # (1,)
+    whole_size: tuple[int, int]  # width and height before cropping
+
+
+def _subject_box(alpha: np.ndarray) -> Box:
+    height, width = alpha.shape
+    xs, ys = np.flatnonzero(alpha.any(0)).tolist(), np.flatnonzero(alpha.any(1)).tolist()
+    if not xs:
+        return 0, 0, width, height
+    margin = max(round(_CROP_MARGIN * max(width, height)), 6)
+    left, top = max(xs[0] - margin, 0), max(ys[0] - margin, 0)
+    return left, top, min(xs[-1] + 1 + margin, width), min(ys[-1] + 1 + margin, height)
+
+
+class TrainingViews:
+    def __init__(
+        self,
+        shots: Sequence[Shot],
+        pixels: Sequence[np.ndarray],
+        normalisation: Normalisation,
+        device: torch.device,
+        resident: bool = True,
+    ) -> None:
+        """Pictures that are not `resident` on the device are streamed from pinned memory."""
+        self.device = device
+        self.cameras = [normalisation.camera(shot.frame.camera) for shot in shots]
+        self.times = np.array([normalisation.time(shot.frame.time) for shot in shots])
+        self._times = torch.tensor(self.times[:, None], dtype=torch.float32, device=device)
+        self._pictures = []
+        self._framings: dict[tuple[int, int, bool], tuple[View, Box, int]] = {}
+        for index, (camera, rgba) in enumerate(zip(self.cameras, pixels, strict=True)):
+            picture = torch.from_numpy(rgba.transpose(2, 0, 1).copy())
+            self._pictures.append(picture.to(device) if resident else picture.pin_memory())
+            boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(rgba[..., 3])}
+            for asked in 1, 2:
+                factor = asked if min(rgba.shape[:2]) >= asked * _SMALLEST_SHRUNK else 1
+                width, height = camera.width // factor, camera.height // factor
+                even = camera.replace(width=width * factor, height=height * factor)
+                for cropped, box in boxes.items():
+                    left, top, right, bottom = (edge // factor for edge in box)
+                    view = View.of(even.resized(width, height), device, (left, top, right, bottom))
+                    source = left * factor, top * factor, right * factor, bottom * factor
+                    self._framings[index, asked, cropped] = view, source, factor
+
+    def sample(self, index: int, shrink_factor: int = 1, cropped: bool = False) -> Sample:
+        view, (left, top, right, bottom), factor = self._framings[index, shrink_factor, cropped]
+        picture = self._pictures[index].to(self.device, non_blocking=True)
+        truth = picture[:, top:bottom, left:right].float().mul_(1 / 255)
+        truth[:3].mul_(truth[3:])
+        if factor > 1:
+            truth = functional.avg_pool2d(truth, factor)
+        camera = self.cameras[index]
+        size = camera.width // factor, camera.height // factor
+        return Sample(view, truth, self._times[index], size)
