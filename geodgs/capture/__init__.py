@@ -2,28 +2,22 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field
-
+from geodgs.capture.lens import Distortion
 from geodgs.capture.nerf_synthetic import TRAIN_FILE, read_nerf_synthetic
-from geodgs.capture.types import Capture, Frame, Shot
+from geodgs.capture.types import Capture, Frame, Report, Selection, Shot
 from geodgs.errors import GeodgsError
-from geodgs.files import Record
 from geodgs.frame_range import select_frames
 
-__all__ = ["Capture", "Frame", "Selection", "Shot", "load_capture"]
+__all__ = ["Capture", "Distortion", "Frame", "Selection", "Shot", "load_capture"]
 
 
-class Selection(Record):
-    """The part of a source to train on."""
-
-    frames: str | None = None
-    holdout: Annotated[int, Field(ge=2)] | None = None
-    max_size: Annotated[int, Field(ge=16)] | None = None
-
-
-def load_capture(source: Path, selection: Selection | None = None) -> Capture:
+def load_capture(
+    source: Path,
+    selection: Selection | None = None,
+    workspace: Path | None = None,
+    report: Report | None = None,
+) -> Capture:
     if not source.exists():
         raise GeodgsError(f"{source} does not exist")
     folder = source.parent if source.name == TRAIN_FILE else source

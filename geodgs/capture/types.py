@@ -3,11 +3,31 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field, PositiveFloat
 
 from geodgs.camera import Camera
+from geodgs.capture.lens import Distortion
 from geodgs.files import Record
+
+# "posed" came with its cameras and keeps its world frame; geodgs solved the others.
+CameraMotion = Literal["posed", "moving", "pan", "fixed"]
+Report = Callable[[str, int, int], None]  # (stage, done, total); it may raise to cancel
+Decoder = Callable[[int, int], np.ndarray]  # (width, height) -> pixels at that size
+
+
+class Selection(Record):
+    """The part of a source to train on, and what the user knows about it."""
+
+    frames: str | None = None
+    holdout: Annotated[int, Field(ge=2)] | None = None
+    max_size: Annotated[int, Field(ge=16)] | None = None
+    masks: str | None = None  # a folder of subject masks
+    cameras: str | None = None  # a geodgs-cameras file, used in place of a solve
+    subject_distance: PositiveFloat | None = None
 
 
 class Frame(Record):
@@ -21,7 +41,8 @@ class Shot:
     """A frame with its picture."""
 
     frame: Frame
-    decode: Callable[[int, int], np.ndarray]  # (width, height) -> pixels at that size
+    decode: Decoder
+    subject: Decoder | None = None  # gives (height, width) uint8, 255 on the subject
 
     def pixels(self) -> np.ndarray:
         """(height, width, 4) uint8: sRGB with straight alpha."""
@@ -41,3 +62,10 @@ class Capture:
     train: list[Shot]
     test: list[Shot]
     fps: float
+    points: np.ndarray | None = None  # (N, 3) float64 seeds on what stands still
+    point_colours: np.ndarray | None = None  # (N, 3) sRGB, 0..1
+    camera_motion: CameraMotion = "posed"
+    subject_distance: float | None = None  # for "pan" and "fixed", which measure no depth
+    is_sequence: bool = False  # consecutive frames are neighbouring frames of one camera's video
+    distortion: Distortion | None = None  # of the original lens; the shots are free of it
+    plate: list[Path] | None = None  # the workspace's picture of each frame
