@@ -1,1 +1,45 @@
-"""x"""
+"""Footage in, animated Gaussian splats out. docs/python.md describes this API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from geodgs.errors import GeodgsError
+
+if TYPE_CHECKING:
+    from geodgs.camera import Camera
+    from geodgs.evaluation import evaluate_run
+    from geodgs.look import LOOKS
+    from geodgs.render import render_splats
+    from geodgs.run import Run, load_run
+    from geodgs.splats import Splats
+    from geodgs.train.session import train_run
+
+__all__ = [
+    "LOOKS",
+    "Camera",
+    "GeodgsError",
+    "Run",
+    "Splats",
+    "evaluate_run",
+    "load_run",
+    "render_splats",
+    "train_run",
+]
+
+_HOMES = {
+    "LOOKS": "look",
+    "Camera": "camera",
+    "Run": "run",
+    "Splats": "splats",
+    "evaluate_run": "evaluation",
+    "load_run": "run",
+    "render_splats": "render",
+    "train_run": "train.session",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `geodgs --help` does not wait for torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'geodgs' has no attribute {name!r}")
+    return getattr(import_module(f"geodgs.{_HOMES[name]}"), name)

@@ -23,6 +23,9 @@ class Splats:
     def __len__(self) -> int:
         return self.position.shape[1]
 
+    def __getitem__(self, chosen: slice | Tensor) -> "Splats":
+        return Splats(*(rows[:, chosen] for rows in vars(self).values()))
+
     @property
     def sh_degree(self) -> int:
         return math.isqrt(len(self.sh_rest) // 3 + 1) - 1

@@ -1,0 +1,1 @@
+"""Bakes a geodgs run into files that other programs play."""

@@ -66,6 +66,11 @@ class SceneModel(nn.Module):
         return self.gaussians["position"].shape[1]
 
     @property
+    def moving_count(self) -> int:
+        """The Gaussians that move come first; the rest stand still."""
+        return len(self) if self.deformation else 0
+
+    @property
     def device(self) -> torch.device:
         return self.gaussians["position"].device
 

@@ -15,6 +15,7 @@ from geodgs.model.rotations import IDENTITY
 from geodgs.model.scene import gaussian_rows
 from geodgs.render.shading import SH_DC
 
+SEED_SHARE = 0.25  # of the budget
 _RANDOM_REACH = 1.3
 _CANDIDATES = 200_000
 _VOTERS = 16
@@ -26,15 +27,15 @@ def random_points(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.
     return rng.uniform(-_RANDOM_REACH, _RANDOM_REACH, (count, 3)), np.full((count, 3), 0.5)
 
 
-def _look_up(points: np.ndarray, camera: Camera, rgba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each point is in the picture, and the pixel that it falls on."""
+def project_points(points: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Whether each point is in the picture, and its row and column there (zero if it is not)."""
     pose = camera.world_to_camera
     x, y, z = (points @ pose[:3, :3].T + pose[:3, 3]).T
     depth = np.maximum(z, camera.near)
     column, row = camera.fx * x / depth + camera.cx, camera.fy * y / depth + camera.cy
     inside = (z > camera.near) & (column >= 0) & (column < camera.width)
     inside &= (row >= 0) & (row < camera.height)
-    return inside, rgba[(row * inside).astype(int), (column * inside).astype(int)] * inside[:, None]
+    return inside, (row * inside).astype(int), (column * inside).astype(int)
 
 
 def points_in_masks(
@@ -52,8 +53,9 @@ def points_in_masks(
         points = rng.uniform(low, high, (max(_CANDIDATES, 2 * count), 3))
         votes, seen, colour = np.zeros(len(points)), np.zeros(len(points)), np.zeros_like(points)
         for i in voters:
-            inside, rgba = _look_up(points, cameras[i], pixels[i])
-            covered = rgba[:, 3] > 32
+            inside, rows, columns = project_points(points, cameras[i])
+            rgba = pixels[i][rows, columns]
+            covered = inside & (rgba[:, 3] > 32)
             seen += inside
             votes += covered
             colour += rgba[:, :3] * covered[:, None]

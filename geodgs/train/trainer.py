@@ -16,6 +16,7 @@ from geodgs.train.density import DensityControl
 from geodgs.train.losses import photometric_error
 from geodgs.train.optimiser import Optimiser
 from geodgs.train.schedule import Schedule
+from geodgs.train.seeding import SEED_SHARE
 from geodgs.train.views import Sample, TrainingViews
 
 _WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
@@ -52,6 +53,7 @@ class Trainer:
         )
         loss = self._fit_scene(sample) if step < config.steps else self._fit_appearance(sample)
         self.steps_done += 1
+        self._limit_sh()
         return loss.detach()
 
     def _photometric(self, pose: Pose, target: Target, sample: Sample) -> tuple[Tensor, Rendering]:
@@ -99,6 +101,14 @@ class Trainer:
             grad = self.model.gaussians[f"{self.config.appearance}_sh_rest"].grad
             grad.unflatten(0, (3, -1))[:, (degree + 1) ** 2 - 1 :].zero_()
 
+    def _limit_sh(self) -> None:
+        """Cycles clamps these coefficients, which change too slowly to need it at every step."""
+        ends = self.config.steps, self.schedule.total_steps
+        if self.model.has_appearance("blender") and (
+            self.steps_done % 50 == 0 or self.steps_done in ends
+        ):
+            self.model.gaussians["blender_sh_rest"].detach().clamp_(-1, 1)
+
     def _control_density(self, pose: Pose) -> None:
         growth = self.schedule.growth(self.steps_done + 1)
         limit = 0 if growth is None else self.budget
@@ -129,14 +139,22 @@ class Trainer:
         self.optimiser.step(lambda _: 1 - 0.9 * progress)
         return loss
 
+    @torch.no_grad()
+    def preview(self) -> Tensor:
+        """RGBA, of the training view nearest to the middle of the clip."""
+        sample, target = self.views.sample(self.schedule.from_middle[0]), self.config.appearance
+        features = self.model.encode() if self._features is None else self._features
+        splats = self.model.splats(self.model.pose(features, sample.t), target)
+        return rasterize(splats, sample.view, LOOKS[target]).rgba
+
     def tensors(self) -> dict[str, Tensor]:
-        """What resuming needs besides the model."""
+        """What resuming needs besides the model: nothing, once training is over."""
+        if self.steps_done == self.schedule.total_steps:
+            return {}
         return self.optimiser.tensors() | {"density": self.density.totals}
 
     def restore(self, steps_done: int, tensors: Mapping[str, Tensor]) -> None:
         self.steps_done = steps_done
-        self.optimiser.restore(tensors)
-        self.density.totals.copy_(tensors["density"])
-
-
-SEED_SHARE = 0.25
+        if steps_done < self.schedule.total_steps:
+            self.optimiser.restore(tensors)
+            self.density.totals.copy_(tensors["density"])

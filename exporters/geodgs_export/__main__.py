@@ -1,0 +1,3 @@
+from geodgs_export.cli import main
+
+main()

@@ -1,0 +1,3 @@
+from geodgs.cli import main
+
+main()

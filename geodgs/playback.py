@@ -1,0 +1,123 @@
+"""Rendering a run to PNG files or a video, along its own camera path or another."""
+
+import math
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from fractions import Fraction
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+from torch.nn import functional
+
+from geodgs.capture import Frame
+from geodgs.errors import GeodgsError
+from geodgs.files import atomic_path
+from geodgs.image_ops import over, to_pixels
+from geodgs.look import Target
+from geodgs.pictures import save_png
+from geodgs.progress import Progress, Reporter
+from geodgs.run import Run
+
+CameraPath = Literal["source", "fixed", "orbit"]
+_PICTURES_IN_FLIGHT = 4
+
+
+def _up_axis(run: Run) -> np.ndarray:
+    """Cameras are seldom rolled, so up is at right angles to their x axes."""
+    axes = np.array([frame.camera.camera_to_world for frame in run.frames])[:, :3, :3]
+    rights, mean_up = axes[:, :, 0], -axes[:, :, 1].mean(0)
+    up = np.linalg.solve(rights.T @ rights / len(rights) + 0.01 * np.eye(3), mean_up)
+    return up / np.linalg.norm(up)
+
+
+def redirect(
+    run: Run, frames: Sequence[Frame], path: CameraPath, view: int | None, degrees: float | None
+) -> list[Frame]:
+    """The same moments, seen from the camera of frame `view` or on an orbit that starts there.
+
+    An orbit of 360 degrees goes round; a smaller one swings that far to each side.
+    """
+    if path == "source":
+        return list(frames)
+    if view is None:
+        up = _up_axis(run)
+        level = np.argmin([abs(frame.camera.forward @ up + 0.35) for frame in run.frames])
+        view = int(level) if run.sees_all_sides else len(run.frames) // 2
+    if not 0 <= view < len(run.frames):
+        raise GeodgsError(f"--view {view} is not one of the run's {len(run.frames)} frames")
+    camera = run.frames[view].camera
+    if path == "fixed":
+        return [frame.replace(camera=camera) for frame in frames]
+    degrees = (360 if run.sees_all_sides else 15) if degrees is None else degrees
+    turns = np.arange(len(frames)) / len(frames)
+    angles = degrees * (turns if degrees >= 360 else np.sin(2 * math.pi * turns))
+    rotations = Rotation.from_rotvec(angles[:, None] * _up_axis(run), degrees=True).as_matrix()
+    pivot = np.array(run.record.normalisation.origin)
+    return [
+        frame.replace(camera=camera.turned(rotation, pivot))
+        for frame, rotation in zip(frames, rotations, strict=True)
+    ]
+
+
+def _write_video(images: Iterable[Tensor], path: Path, fps: float, grey: float) -> None:
+    import av
+
+    with atomic_path(path) as partial, partial.open("wb") as file, av.open(file, "w", "mp4") as out:
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = out.add_stream("libx264", rate, options={"crf": "17", "preset": "veryfast"})
+        for i, rgba in enumerate(images):
+            image = over(rgba, grey)
+            even = 0, image.shape[2] % 2, 0, image.shape[1] % 2  # as H.264 needs
+            pixels = to_pixels(functional.pad(image, even, "replicate"))
+            if i == 0:
+                stream.height, stream.width = pixels.shape[:2]
+                context = stream.codec_context  # tagged, since players guess untagged colours
+                context.colorspace = context.color_primaries = context.color_trc = 1  # BT.709
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            out.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
+        out.mux(stream.encode())
+
+
+def _write_pictures(images: Iterable[Tensor], paths: Sequence[Path]) -> None:
+    with ThreadPoolExecutor() as pool:
+        jobs: list[Future[None]] = []
+        for image, path in zip(images, paths, strict=True):
+            jobs.append(pool.submit(save_png, Image.fromarray(to_pixels(image)), path))
+            if len(jobs) > _PICTURES_IN_FLIGHT:
+                jobs.pop(0).result()
+        for job in jobs:
+            job.result()
+
+
+def render_frames(
+    run: Run,
+    frames: Sequence[Frame],
+    output: Path,
+    *,
+    target: Target | None = None,
+    grey: float = 1.0,
+    overwrite: bool = False,
+    report: Reporter = lambda progress: None,
+) -> None:
+    """To an .mp4 file, on a `grey` background, or to a folder of RGBA frame_0000.png files."""
+    is_video = output.suffix.lower() == ".mp4"
+    if output.suffix.lower() in (".png", ".jpg", ".gif", ".mov", ".mkv", ".avi", ".webm"):
+        raise GeodgsError(f"cannot write {output}: give a folder for PNG files, or an .mp4 file")
+    paths = [output] if is_video else [output / f"frame_{i:04d}.png" for i in range(len(frames))]
+    if not overwrite and (taken := next((path for path in paths if path.exists()), None)):
+        raise GeodgsError(f"{taken} exists: choose another -o, or pass --overwrite")
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+
+    def images() -> Iterable[Tensor]:
+        for i, frame in enumerate(frames):
+            yield run.render(frame.camera, frame.time, target).rgba
+            report(Progress("render", i + 1, len(frames)))
+
+    if is_video:
+        _write_video(images(), output, run.fps, grey)
+    else:
+        _write_pictures(images(), paths)

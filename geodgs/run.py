@@ -1,0 +1,109 @@
+"""A trained run: its frames, its splats at any time, and pictures of them."""
+
+import math
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from geodgs.camera import Camera
+from geodgs.capture import Frame
+from geodgs.capture.normalisation import NEAR
+from geodgs.devices import choose_device
+from geodgs.errors import GeodgsError
+from geodgs.look import LOOKS, Target
+from geodgs.model.scene import SceneModel
+from geodgs.render import Rendering, render_splats
+from geodgs.run_folder import FOOTAGE_NAME, MODEL_NAME, RunRecord, read_checkpoint, read_record
+from geodgs.splats import Splats
+
+
+class Run:
+    """Cameras and splats are in the source's world frame, and times are in seconds."""
+
+    def __init__(self, folder: Path, record: RunRecord, model: SceneModel, steps_done: int) -> None:
+        self.folder, self.record, self.model, self.steps_done = folder, record, model, steps_done
+        self.fps = record.fps
+        self.frames, self.train_frames, self.test_frames = (
+            [self._as_trained(frame) for frame in frames]
+            for frames in (record.frames, record.train, record.test)
+        )
+        with torch.no_grad():
+            self._features = model.encode()
+
+    def _as_trained(self, frame: Frame) -> Frame:
+        near = NEAR * self.record.normalisation.scale
+        return frame.replace(camera=frame.camera.replace(near=near))
+
+    @property
+    def is_finished(self) -> bool:
+        return self.steps_done >= self.record.total_steps
+
+    @property
+    def moving_count(self) -> int:
+        """`splats(time)[:moving_count]` move; the rest are the same at all times."""
+        return self.model.moving_count
+
+    @property
+    def sees_all_sides(self) -> bool:
+        """Whether the cameras surround the subject, as opposed to facing it from one side."""
+        forwards = np.array([frame.camera.forward for frame in self.frames])
+        return bool((forwards @ forwards[0]).min() < -0.3)
+
+    def plate(self, index: int) -> Path | None:
+        """The undistorted picture of a frame, for runs made from footage."""
+        path = self.folder / FOOTAGE_NAME / f"frame_{index:04d}.png"
+        return path if path.is_file() else None
+
+    @torch.no_grad()
+    def _normalised_splats(self, time: float, target: Target) -> Splats:
+        if target not in LOOKS:
+            raise GeodgsError(f"there is no target {target!r}: choose blender or viewer")
+        t = torch.tensor([self.record.normalisation.time(time)], device=self.model.device)
+        splats = self.model.splats(self.model.pose(self._features, t), target)
+        return Splats(*(rows.detach() for rows in vars(splats).values()))
+
+    def splats(self, time: float, target: Target = "blender") -> Splats:
+        """In the same order at every time. Outside the trained range, the ends are held."""
+        splats, frame = self._normalised_splats(time, target), self.record.normalisation
+        origin = splats.position.new_tensor(frame.origin)[:, None]
+        position = torch.add(origin, splats.position, alpha=frame.scale)
+        return replace(
+            splats, position=position, log_scale=splats.log_scale + math.log(frame.scale)
+        )
+
+    def render(
+        self, camera: Camera, time: float, target: Target | None = None, depth: bool = False
+    ) -> Rendering:
+        """With the appearance for `target`; by default, the one the geometry was trained with."""
+        target, frame = target or self.model.config.appearance, self.record.normalisation
+        # Drawn in the normalised frame, where float32 is enough however far off the origin is.
+        splats = self._normalised_splats(time, target)
+        rendering = render_splats(splats, frame.camera(camera), LOOKS[target], depth=depth)
+        if depth:
+            rendering.blended[-2] *= frame.scale
+        return rendering
+
+    def reproduce(self, frame: Frame, target: Target | None = None) -> torch.Tensor:
+        """(4, H, W): the run's attempt at one of its own frames' pictures."""
+        return self.render(frame.camera, frame.time, target).rgba
+
+
+def restore_model(
+    folder: Path, record: RunRecord, tensors: dict[str, torch.Tensor], device: torch.device
+) -> SceneModel:
+    try:
+        return SceneModel.restore(record.model, tensors, device)
+    except (KeyError, IndexError, RuntimeError, ValueError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise GeodgsError(f"{folder / MODEL_NAME} does not fit its run: {reason}") from error
+
+
+def load_run(path: str | PathLike[str], device: str = "auto") -> Run:
+    folder = Path(path)
+    record = read_record(folder)
+    checkpoint = read_checkpoint(folder, record)
+    model = restore_model(folder, record, checkpoint.model, choose_device(device))
+    return Run(folder, record, model, checkpoint.steps_done)

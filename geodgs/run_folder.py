@@ -1,0 +1,101 @@
+"""The files of a run: run.json, written once, and model.safetensors, replaced at each checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from safetensors import SafetensorError, safe_open
+
+from geodgs.capture import Distortion, Frame, Selection
+from geodgs.capture.normalisation import Normalisation
+from geodgs.capture.types import CameraMotion
+from geodgs.errors import GeodgsError
+from geodgs.files import Document, Record, atomic_path
+from geodgs.model.config import ModelConfig
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+RECORD_NAME, MODEL_NAME = "run.json", "model.safetensors"
+PREVIEW_NAME, FOOTAGE_NAME, REPORT_NAME = "preview.png", "footage", "report.png"
+_TRAINING_PREFIX = "training/"
+
+
+class Source(Record):
+    path: str
+    fingerprint: str
+    selection: Selection
+
+
+class RunRecord(Document):
+    FORMAT: ClassVar[str] = "geodgs-run"
+    VERSION: ClassVar[int] = 1
+
+    id: str
+    source: Source
+    preset: str
+    model: ModelConfig
+    recipe: dict[str, Any]  # the training settings, which only resuming needs
+    total_steps: PositiveInt
+    budget: PositiveInt  # Gaussians
+    normalisation: Normalisation
+    fps: PositiveFloat
+    camera_motion: CameraMotion
+    distortion: Distortion | None
+    frames: list[Frame] = Field(min_length=1)
+    train: list[Frame]
+    test: list[Frame]
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RECORD_NAME).is_file()
+
+
+def read_record(folder: Path) -> RunRecord:
+    if not is_run(folder):
+        reason = f"it has no {RECORD_NAME}" if folder.exists() else "it does not exist"
+        raise GeodgsError(f"{folder} is not a run: {reason}")
+    return RunRecord.read(folder / RECORD_NAME)
+
+
+class Checkpoint(NamedTuple):
+    steps_done: int
+    model: dict[str, "Tensor"]
+    training: dict[str, "Tensor"]  # empty once training has finished
+
+
+def read_checkpoint(folder: Path, record: RunRecord, with_training: bool = False) -> Checkpoint:
+    path = folder / MODEL_NAME
+    if not path.is_file():
+        raise GeodgsError(f"{folder} has no {MODEL_NAME} yet: train it with --resume")
+    try:
+        with safe_open(path, "pt") as file:
+            header, names = file.metadata() or {}, file.keys()
+            if header["run"] != record.id:
+                raise GeodgsError(f"{path} belongs to another run than {RECORD_NAME}")
+            checkpoint = Checkpoint(int(header["steps_done"]), {}, {})
+            for name in names:  # copied, since a mapped file cannot be replaced on Windows
+                if not name.startswith(_TRAINING_PREFIX):
+                    checkpoint.model[name] = file.get_tensor(name).clone()
+                elif with_training:
+                    own = name.removeprefix(_TRAINING_PREFIX)
+                    checkpoint.training[own] = file.get_tensor(name).clone()
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise GeodgsError(f"{path} is damaged: {error}") from error
+    return checkpoint
+
+
+def write_checkpoint(folder: Path, record: RunRecord, checkpoint: Checkpoint) -> None:
+    """One file, so that the model and the optimiser's state are always of the same step."""
+    from safetensors.torch import save
+
+    training = {_TRAINING_PREFIX + name: value for name, value in checkpoint.training.items()}
+    tensors: Mapping[str, Tensor] = checkpoint.model | training
+    if not all(value.isfinite().all() for value in tensors.values()):
+        raise GeodgsError(
+            f"training diverged before step {checkpoint.steps_done}; the last checkpoint is kept"
+        )
+    header = {"run": record.id, "steps_done": str(checkpoint.steps_done)}
+    with atomic_path(folder / MODEL_NAME, durable=True) as partial:
+        partial.write_bytes(save({k: v.contiguous().cpu() for k, v in tensors.items()}, header))

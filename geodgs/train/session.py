@@ -1,0 +1,235 @@
+"""Training from start to end: the source, the run folder, checkpoints, previews and stopping."""
+
+import logging
+import math
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from geodgs.capture import Capture, Selection, load_capture, source_fingerprint
+from geodgs.capture.normalisation import Normalisation
+from geodgs.devices import choose_device
+from geodgs.errors import GeodgsError
+from geodgs.files import validate
+from geodgs.image_ops import over, to_pixels
+from geodgs.model.config import ModelConfig
+from geodgs.pictures import save_png
+from geodgs.progress import Progress, Reporter
+from geodgs.run import Run, restore_model
+from geodgs.run_folder import (
+    FOOTAGE_NAME,
+    MODEL_NAME,
+    PREVIEW_NAME,
+    RECORD_NAME,
+    Checkpoint,
+    RunRecord,
+    Source,
+    is_run,
+    read_checkpoint,
+    read_record,
+    write_checkpoint,
+)
+from geodgs.train import workspace
+from geodgs.train.config import DEFAULT_PRESET, TrainConfig, make_config
+from geodgs.train.setup import make_trainer
+from geodgs.train.trainer import Trainer
+
+_log = logging.getLogger(__name__)
+
+_REPORT_SECONDS, _PREVIEW_SECONDS, _CHECKPOINT_SECONDS = 0.5, 5, 30
+_PREVIEW_SIZE = 640
+
+
+class StoppedEarly(GeodgsError):
+    """Asked to stop before there was a model to save."""
+
+
+def train_run(
+    source: str | PathLike[str],
+    output: str | PathLike[str],
+    *,
+    preset: str | None = None,
+    steps: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    report: Reporter = lambda progress: None,
+    stop: threading.Event | None = None,
+    **selection: Any,
+) -> Run:
+    """Trains until done, or until `stop` is set, and returns the run as it was saved.
+
+    `selection` takes frames, holdout, max_size, masks, cameras and subject_distance. When
+    resuming, whatever is left out is the run's own, and whatever is given must agree with it.
+    """
+    source, folder, stop = Path(source), Path(output), stop or threading.Event()
+    settings = dict(settings or {}) | ({} if steps is None else {"steps": steps})
+    for name in "masks", "cameras":
+        selection[name] = selection.get(name) and str(Path(selection[name]).absolute())
+    selection = {name: value for name, value in selection.items() if value is not None}
+    config = make_config(preset or DEFAULT_PRESET, settings)
+    chosen = validate(Selection, selection, "bad option")
+
+    def read(chosen: Selection, workspace_name: str = FOOTAGE_NAME) -> Capture:
+        def on_progress(stage: str, step: int, total: int) -> None:
+            if stop.is_set():
+                raise StoppedEarly("stopped before training began")
+            report(Progress(stage, step, total))
+
+        return load_capture(source, chosen, folder / workspace_name, on_progress)
+
+    with workspace.claim(folder, resume, overwrite):
+        torch_device = choose_device(device)
+        if resume and is_run(folder):
+            record = read_record(folder)
+            asked = {name: getattr(config, name) for name in settings} | selection
+            _check_same(record, source, asked | ({"preset": preset} if preset else {}))
+            trainer = _resume(folder, record, read(record.source.selection), torch_device)
+        else:
+            origin = Source(
+                path=str(source.absolute()),
+                fingerprint=source_fingerprint(source),
+                selection=chosen,
+            )
+            record, trainer = _start(
+                folder, origin, preset or DEFAULT_PRESET, config, read, torch_device
+            )
+        if trainer.steps_done < record.total_steps:
+            _Session(folder, record, trainer, report).run(stop)
+        return Run(folder, record, trainer.model, trainer.steps_done)
+
+
+def _check_same(record: RunRecord, source: Path, asked: Mapping[str, Any]) -> None:
+    if source.exists() and source_fingerprint(source) != record.source.fingerprint:
+        raise GeodgsError(f"cannot resume: {source} differs from the source the run was started on")
+    recipe = validate(TrainConfig, record.recipe, RECORD_NAME)
+    own = dict(recipe) | dict(record.source.selection) | {"preset": record.preset}
+    for name, value in asked.items():
+        if own[name] != value:
+            raise GeodgsError(f"cannot resume: the run's {name} is {own[name]}, not {value}")
+
+
+def _for_capture(config: TrainConfig, normalisation: Normalisation) -> TrainConfig:
+    """A scene without time has nothing to deform."""
+    return config if normalisation.duration else config.replace(motion="none", window_until=0)
+
+
+def _start(
+    folder: Path,
+    source: Source,
+    preset: str,
+    config: TrainConfig,
+    read: Callable[..., Capture],
+    device: torch.device,
+) -> tuple[RunRecord, Trainer]:
+    # A run that is being replaced keeps its footage until the new source has proved usable.
+    staged = (
+        is_run(folder) and (folder / FOOTAGE_NAME).exists() and not _same_footage(folder, source)
+    )
+    capture = read(source.selection, workspace.STAGING_NAME if staged else FOOTAGE_NAME)
+    normalisation = Normalisation.of(capture)
+    trainer = make_trainer(capture, normalisation, _for_capture(config, normalisation), device)
+    record = RunRecord(
+        id=uuid.uuid4().hex,
+        source=source,
+        preset=preset,
+        model=ModelConfig(**trainer.config.model_dump(include=set(ModelConfig.model_fields))),
+        recipe=config.model_dump(mode="json"),
+        total_steps=trainer.schedule.total_steps,
+        budget=trainer.budget,
+        normalisation=normalisation,
+        fps=capture.fps,
+        camera_motion=capture.camera_motion,
+        distortion=capture.distortion,
+        frames=capture.frames,
+        train=[shot.frame for shot in capture.train],
+        test=[shot.frame for shot in capture.test],
+    )
+    workspace.clear_run(folder)
+    if staged:
+        workspace.adopt_staged_footage(folder)
+    record.write(folder / RECORD_NAME)
+    return record, trainer
+
+
+def _same_footage(folder: Path, source: Source) -> bool:
+    try:
+        old = read_record(folder).source
+    except GeodgsError:
+        return False
+    return old.fingerprint == source.fingerprint and old.selection == source.selection
+
+
+def _resume(folder: Path, record: RunRecord, capture: Capture, device: torch.device) -> Trainer:
+    config = _for_capture(validate(TrainConfig, record.recipe, RECORD_NAME), record.normalisation)
+    if not (folder / MODEL_NAME).exists():
+        return make_trainer(capture, record.normalisation, config, device)
+    checkpoint = read_checkpoint(folder, record, with_training=True)
+    model = restore_model(folder, record, checkpoint.model, device)
+    trainer = make_trainer(capture, record.normalisation, config, device, (model, record.budget))
+    try:
+        trainer.restore(checkpoint.steps_done, checkpoint.training)
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise GeodgsError(f"{folder / MODEL_NAME} cannot be resumed: {error}") from error
+    _log.info("Resuming at step %d of %d", checkpoint.steps_done, record.total_steps)
+    return trainer
+
+
+class _Session:
+    def __init__(self, folder: Path, record: RunRecord, trainer: Trainer, report: Reporter) -> None:
+        self.folder, self.record, self.trainer, self.report = folder, record, trainer, report
+        now = time.monotonic()
+        self.last = {"report": now, "preview": now - _PREVIEW_SECONDS, "checkpoint": now}
+        self.seconds_per_step: float | None = None
+
+    def _is_due(self, job: str, seconds: float) -> bool:
+        if is_due := time.monotonic() - self.last[job] >= seconds:
+            self.last[job] = time.monotonic()
+        return is_due
+
+    def run(self, stop: threading.Event) -> None:
+        trainer, total = self.trainer, self.record.total_steps
+        losses, began = [], time.monotonic()
+        while True:
+            losses.append(trainer.step())
+            is_last = trainer.steps_done == total or (stop.is_set() and trainer.can_pause)
+            if is_last or self._is_due("report", _REPORT_SECONDS):
+                loss = float(torch.stack(losses).mean())  # the one wait for the device
+                self._tell(loss, (time.monotonic() - began) / len(losses), is_last)
+                losses, began = [], time.monotonic()
+            if is_last or (trainer.can_pause and self._is_due("checkpoint", _CHECKPOINT_SECONDS)):
+                checkpoint = Checkpoint(
+                    trainer.steps_done, trainer.model.state_dict(), trainer.tensors()
+                )
+                write_checkpoint(self.folder, self.record, checkpoint)
+            if is_last:
+                return
+
+    def _tell(self, loss: float, seconds_per_step: float, is_last: bool) -> None:
+        done, total = self.trainer.steps_done, self.record.total_steps
+        if not math.isfinite(loss):
+            raise GeodgsError(f"training diverged before step {done}; the last checkpoint is kept")
+        # Quick to fall, since the first steps wait for kernels to compile.
+        old = min(self.seconds_per_step or seconds_per_step, 2 * seconds_per_step)
+        self.seconds_per_step = 0.9 * old + 0.1 * seconds_per_step
+        preview = self._preview() if is_last or self._is_due("preview", _PREVIEW_SECONDS) else None
+        left = self.seconds_per_step * (total - done)
+        self.report(Progress("train", done, total, loss, len(self.trainer.model), left, preview))
+
+    def _preview(self) -> Path | None:
+        picture = Image.fromarray(to_pixels(over(self.trainer.preview(), 1)))
+        picture.thumbnail((_PREVIEW_SIZE, _PREVIEW_SIZE))
+        path = self.folder / PREVIEW_NAME
+        try:
+            save_png(picture, path)
+        except PermissionError:  # on Windows, while a viewer holds the last one open
+            return None
+        return path.absolute()
