@@ -1,5 +1,6 @@
 """Image files, as upright 8-bit RGBA."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from geodgs.errors import GeodgsError
 
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif"}
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 
 
@@ -38,3 +40,26 @@ def read_rgba(path: Path, width: int, height: int) -> np.ndarray:
         if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey, not scale it
             image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
         return np.asarray(image.convert("RGBA").resize((width, height), Image.Resampling.BOX))
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts IMG_2 before img_10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def list_images(folder: Path) -> list[Path]:
+    """In natural order, without the hidden files that file managers leave."""
+    paths = (p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.is_file())
+    visible = (path for path in paths if not path.name.startswith("."))
+    return sorted(visible, key=lambda path: (natural_order(path.stem), path.name))
+
+
+def fit_within(size: tuple[int, int], longest: int | None) -> tuple[int, int]:
+    """`size`, shrunk if need be so that neither side is over `longest`."""
+    factor = min((longest or max(size)) / max(size), 1)
+    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
+
+
+def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))

@@ -13,6 +13,8 @@ from geodgs.camera import Camera
 from geodgs.capture.lens import Distortion
 from geodgs.files import Record
 
+SUBJECT_DISTANCE = 4.0  # from the cameras, in a world that geodgs solved
+
 # "posed" came with its cameras and keeps its world frame; geodgs solved the others.
 CameraMotion = Literal["posed", "moving", "pan", "fixed"]
 Report = Callable[[str, int, int], None]  # (stage, done, total); it may raise to cancel
@@ -69,3 +71,4 @@ class Capture:
     is_sequence: bool = False  # consecutive frames are neighbouring frames of one camera's video
     distortion: Distortion | None = None  # of the original lens; the shots are free of it
     plate: list[Path] | None = None  # the workspace's picture of each frame
+    solve_error: float | None = None  # typical reprojection error, in the source's pixels

@@ -1,0 +1,61 @@
+"""The geodgs-cameras file: a camera solve, ours or another tracker's."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from geodgs.capture.lens import Distortion
+from geodgs.files import Document, Record
+
+
+def _rigid(rows: list[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    pose = np.eye(4)
+    pose[:3] = rows[:3]
+    if np.linalg.det(pose) <= 0 or np.linalg.cond(pose[:3, :3]) > 1.02:
+        raise ValueError("is not a rotation and a translation")
+    left, _, right = np.linalg.svd(pose[:3, :3])  # a scaled Blender camera sees the same
+    pose[:3, :3] = left @ right
+    return [tuple(row) for row in pose.tolist()]
+
+
+Pose = Annotated[
+    list[tuple[float, float, float, float]],
+    Field(min_length=3, max_length=4),
+    AfterValidator(_rigid),
+]
+
+
+class Coefficients(Record):
+    k1: float = 0
+    k2: float = 0
+    k3: float = 0
+    p1: float = 0
+    p2: float = 0
+
+
+class PosedFrame(Record):
+    source_index: NonNegativeInt
+    camera_to_world: Pose  # OpenCV axes
+
+
+class Cameras(Document):
+    """Lengths are in pixels of the upright source, whose first pixel's centre is (0.5, 0.5)."""
+
+    FORMAT = "geodgs-cameras"
+    VERSION = 1
+
+    width: PositiveInt
+    height: PositiveInt
+    fx: PositiveFloat
+    fy: PositiveFloat
+    cx: float
+    cy: float
+    distortion: Coefficients | None = None
+    frames: Annotated[list[PosedFrame], Field(min_length=1)]
+    points: list[tuple[float, float, float]] = Field(default_factory=list)
+
+    @property
+    def lens(self) -> Distortion:
+        grid = self.model_dump(exclude={"distortion", "frames", "points"})
+        return Distortion(**grid, **dict(self.distortion or Coefficients()))

@@ -1,0 +1,34 @@
+"""Seed points: without outliers, and with colours."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from geodgs.capture.types import Shot
+
+_FARTHEST = 30  # times the median distance from the cameras
+_COLOUR_VIEWS = 9
+
+
+def plausible(points: np.ndarray, eyes: np.ndarray) -> np.ndarray:
+    """Which points are finite and not absurdly far from the camera positions `eyes`."""
+    distance = np.linalg.norm(points - np.median(eyes, axis=0), axis=1)
+    finite = np.isfinite(distance)
+    return (
+        finite & (distance <= _FARTHEST * np.median(distance[finite])) if finite.any() else finite
+    )
+
+
+def colours_seen(points: np.ndarray, shots: Sequence[Shot]) -> np.ndarray:
+    """(N, 3) in 0..1: each point's median over a few shots, which outvotes what passes in front."""
+    samples = []
+    for shot in shots[:: -(-len(shots) // _COLOUR_VIEWS)]:
+        camera = shot.frame.camera
+        x, y, z = camera.world_to_camera[:3] @ np.c_[points, np.ones(len(points))].T
+        depth = np.maximum(z, 1e-12)
+        u, v = x / depth * camera.fx + camera.cx, y / depth * camera.fy + camera.cy
+        seen = (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
+        colours = np.ma.masked_all((len(points), 3))
+        colours[seen] = shot.pixels()[v[seen].astype(int), u[seen].astype(int), :3] / 255
+        samples.append(colours)
+    return np.ma.median(np.ma.stack(samples), axis=0).filled(0.5)

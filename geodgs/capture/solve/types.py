@@ -1,0 +1,72 @@
+"""What the stages of the camera solve pass to each other. Pixels are those of `Views`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from geodgs.capture.lens import Distortion
+
+_SUBJECT_MARGIN = 0.012  # of the long side: a feature near the outline moves with the subject
+
+
+@dataclass(frozen=True)
+class Views:
+    """The frames that the solve looks at, in grey. They stay on disk, to keep memory flat."""
+
+    folder: Path
+    count: int
+    size: tuple[int, int]
+
+    def store(self, frame: int, rgba: np.ndarray, subject: np.ndarray | None) -> None:
+        grey = cv2.multiply(cv2.cvtColor(rgba, cv2.COLOR_RGBA2GRAY), rgba[..., 3], scale=1 / 255)
+        np.save(self.folder / f"grey{frame}.npy", grey)
+        if subject is not None:
+            reach = 2 * round(_SUBJECT_MARGIN * max(self.size)) + 1
+            grown = cv2.dilate(subject, np.ones((reach, reach), np.uint8))
+            np.save(self.folder / f"background{frame}.npy", (grown < 128).astype(np.uint8))
+
+    def grey(self, frame: int) -> np.ndarray:
+        return np.load(self.folder / f"grey{frame}.npy")
+
+    def background(self, frame: int) -> np.ndarray | None:
+        path = self.folder / f"background{frame}.npy"
+        return np.load(path) if path.exists() else None
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Features that two keyframes share."""
+
+    first: int
+    second: int
+    matches: np.ndarray  # (N, 2) indices into each frame's features
+    first_xy: np.ndarray
+    second_xy: np.ndarray
+
+    @property
+    def shifts(self) -> np.ndarray:
+        return np.linalg.norm(self.second_xy - self.first_xy, axis=1)
+
+
+@dataclass(frozen=True)
+class Model:
+    """Posed keyframes and the static points that they see."""
+
+    lens: Distortion
+    poses: dict[int, np.ndarray]  # frame -> 4x4 camera to world
+    anchors: dict[int, np.ndarray]  # frame -> (N, 3) points in it; directions, without parallax
+    error: float  # typical reprojection error
+    points: np.ndarray | None = None  # None without parallax
+
+
+def centred_lens(size: tuple[int, int], focal: float, k1: float = 0) -> Distortion:
+    width, height = size
+    return Distortion(
+        width=width, height=height, fx=focal, fy=focal, cx=width / 2, cy=height / 2, k1=k1
+    )
+
+
+def in_camera(points: np.ndarray, camera_to_world: np.ndarray) -> np.ndarray:
+    return (points - camera_to_world[:3, 3]) @ camera_to_world[:3, :3]

@@ -1,0 +1,99 @@
+"""A run's footage folder: the prepared frames and their cameras, which outlive the source."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from geodgs.capture.images import read_rgba, resized
+from geodgs.capture.lens import Distortion
+from geodgs.capture.types import CameraMotion, Capture, Frame, Shot
+from geodgs.files import Document, Record, atomic_path
+
+MANIFEST = "footage.json"
+
+
+class Recipe(Record):
+    """What a workspace was made from. Files are named by their fingerprints."""
+
+    source: str
+    frames: str | None
+    max_size: int | None
+    masks: str | None
+    cameras: str | None
+
+
+class Footage(Document):
+    """Written last, so a workspace that has one is complete."""
+
+    FORMAT = "geodgs-footage"
+    VERSION = 1
+
+    recipe: Recipe
+    camera_motion: CameraMotion
+    is_sequence: bool
+    fps: float
+    distortion: Distortion | None
+    error_px: float | None  # in the source's pixels
+    frames: list[Frame]
+    points: list[tuple[float, float, float]]
+
+    def pictures(self, workspace: Path) -> list[Path]:
+        return [frame_path(workspace, i) for i in range(len(self.frames))]
+
+    def masks(self, workspace: Path) -> list[Path]:
+        return [mask_path(workspace, i) for i in range(len(self.frames)) if self.recipe.masks]
+
+    def capture(self, workspace: Path) -> Capture:
+        plate, masks = self.pictures(workspace), self.masks(workspace)
+        shots = [
+            Shot(frame, partial(read_rgba, plate[i]), partial(_mask, masks[i]) if masks else None)
+            for i, frame in enumerate(self.frames)
+        ]
+        return Capture(
+            self.frames,
+            shots,
+            [],
+            self.fps,
+            points=np.array(self.points) if self.points else None,
+            camera_motion=self.camera_motion,
+            is_sequence=self.is_sequence,
+            distortion=self.distortion,
+            plate=plate,
+            solve_error=self.error_px,
+        )
+
+
+def frame_path(workspace: Path, frame: int) -> Path:
+    return workspace / f"frame_{frame:04d}.png"
+
+
+def mask_path(workspace: Path, frame: int) -> Path:
+    return workspace / f"mask_{frame:04d}.png"
+
+
+def read_png(path: Path) -> np.ndarray:
+    with Image.open(path) as image:
+        return np.asarray(image)
+
+
+def _mask(path: Path, width: int, height: int) -> np.ndarray:
+    return resized(read_png(path), (width, height))
+
+
+def write_png(path: Path, pixels: np.ndarray) -> None:
+    """From bare pixels, so that none of the source's metadata reaches the run."""
+    is_opaque = pixels.shape[2:] == (4,) and pixels[..., 3].min() == 255
+    with atomic_path(path) as partial_path:
+        image = Image.fromarray(pixels[..., :3] if is_opaque else pixels)
+        image.save(partial_path, "PNG", compress_level=1)
+
+
+def clear(workspace: Path) -> None:
+    """Removes only what geodgs wrote there."""
+    workspace.mkdir(parents=True, exist_ok=True)
+    (workspace / MANIFEST).unlink(missing_ok=True)
+    for pattern in ("frame_[0-9]*.png", "mask_[0-9]*.png"):
+        for path in workspace.glob(pattern):
+            path.unlink()
