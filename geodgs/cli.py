@@ -45,6 +45,9 @@ def train(
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change the recipe.")
     ] = None,
+    rasterizer: Annotated[
+        Literal["geodgs", "inria"] | None, Option(help="inria: diff-gaussian-rasterization.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing run.")] = False,
     progress: ProgressOption = "bar",
@@ -61,7 +64,7 @@ def train(
                 output,
                 preset=preset,
                 steps=steps,
-                settings=parse_settings(settings or []),
+                settings=parse_settings(settings or []) | ({"rasterizer": rasterizer} if rasterizer else {}),
                 device=device,
                 resume=resume,
                 overwrite=overwrite,
@@ -160,6 +163,27 @@ def info(
         from geodgs.info import describe
 
         _show(describe(path), as_json)
+
+
+@app.command()
+def doctor(
+    as_json: JsonFlag = False,
+    again: Annotated[bool, Option("--again", help="Repeat a self-check that has passed.")] = False,
+) -> None:
+    """Show the device, the versions and the GPU kernels' self-check."""
+    with console():
+        from geodgs.devices import diagnose, versions
+
+        found = diagnose(again)
+    if as_json:
+        _show({"ok": found.problem is None, **vars(found), "versions": versions()}, as_json)
+    else:
+        check = "not needed without a GPU"
+        if found.self_check is not None:
+            check = f"passed: images and gradients are within {found.self_check:.0e} of the CPU's"
+        verdict = {"problem": found.problem} if found.problem else {"self-check": check}
+        _show({"device": found.device_name, **versions(), **verdict}, as_json)
+    raise typer.Exit(1 if found.problem else 0)
 
 
 def _show(facts: dict[str, Any], as_json: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, cast
 import torch
 from torch import Tensor
 
+from geodgs.kernels.pair_room import PairRoom
 from geodgs.kernels.trace import Program
 
 # The blending rules, shared by both back ends.
@@ -24,8 +25,8 @@ class Backend(Protocol):
     def run_program(self, program: Program, tensors: list[Tensor], count: int) -> None:
         """Runs a traced formula on `count` elements. There is one tensor for each slot."""
 
-    def bin_splats(self, boxes: Tensor, depth: Tensor, width: int, height: int) -> Any:
-        """Lists the splats of each tile, nearest first."""
+    def bin_splats(self, boxes: Tensor, depth: Tensor, width: int, height: int, room: PairRoom | None) -> Any:
+        """Lists the splats of each tile, nearest first. With `room`, the host does not wait."""
 
     def blend_forward(self, bins: Any, ellipses: Tensor, channels: Tensor) -> tuple[Tensor, Any]:
         """Up to CHANNELS blended planes and then alpha, and what the backward pass needs."""

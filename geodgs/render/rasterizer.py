@@ -9,6 +9,7 @@ from torch import Tensor
 from geodgs.camera import Camera
 from geodgs.kernels import CHANNELS, Backend, backend_for
 from geodgs.kernels.fused import Rows, fused
+from geodgs.kernels.pair_room import PairRoom
 from geodgs.look import LOOKS, Look
 from geodgs.render.projection import project
 from geodgs.render.shading import shade, straight_srgb
@@ -70,21 +71,19 @@ class _Blend(torch.autograd.Function):
 
 
 def blend(
-    ellipses: Tensor, depth: Tensor, boxes: Tensor, channels: Tensor, width: int, height: int
+    ellipses: Tensor, depth: Tensor, boxes: Tensor, channels: Tensor, width: int, height: int, room: PairRoom | None = None
 ) -> Tensor:
     """Blends (C, N) channels, nearest splat first, into C planes and alpha."""
     backend = backend_for(ellipses.device)
-    bins = backend.bin_splats(boxes.detach(), depth.detach()[0], width, height)
+    bins = backend.bin_splats(boxes.detach(), depth.detach()[0], width, height, room)
     if len(channels) <= CHANNELS:
         return _Blend.apply(backend, bins, ellipses, channels)
     passes = [_Blend.apply(backend, bins, ellipses, part) for part in channels.split(CHANNELS)]
     return torch.cat([*(image[:-1] for image in passes), passes[0][-1:]])
 
 
-def rasterize(
-    splats: Splats, view: View, look: Look, *, extra: Tensor | None = None, depth: bool = False
-) -> Rendering:
-    """Gradients reach the splats, the (C, N) `extra` channels and `view.world_to_camera`."""
+def project_and_shade(splats: Splats, view: View, look: Look) -> tuple[Tensor, ...]:
+    """Ellipses, depths, boxes and colours."""
     pose = view.world_to_camera.flatten()
     ellipses, depths, boxes = project(
         splats.position,
@@ -97,10 +96,18 @@ def rasterize(
         compensated=look.screen_filter.compensated,
     )
     linear = look.blending == "linear"
-    (channels,) = shade(splats.position, splats.sh_dc, splats.sh_rest, pose, linear=linear)
+    (colours,) = shade(splats.position, splats.sh_dc, splats.sh_rest, pose, linear=linear)
+    return ellipses, depths, boxes, colours
+
+
+def rasterize(
+    splats: Splats, view: View, look: Look, *, extra: Tensor | None = None, depth: bool = False, room: PairRoom | None = None
+) -> Rendering:
+    """Gradients reach the splats, the (C, N) `extra` channels and `view.world_to_camera`."""
+    ellipses, depths, boxes, channels = project_and_shade(splats, view, look)
     if more := [rows for rows in (extra, depths if depth else None) if rows is not None]:
         channels = torch.cat([channels, *more])
-    blended = blend(ellipses, depths, boxes, channels, view.width, view.height)
+    blended = blend(ellipses, depths, boxes, channels, view.width, view.height, room)
     return Rendering(blended, look, depth, ellipses, boxes.detach())
 
 

@@ -20,6 +20,7 @@ class View:
     height: int
     world_to_camera: Tensor  # (3, 4); gradients reach it
     lens: Tensor  # near, then for x and y: focal, centre, size, lowest and highest slope
+    intrinsics: tuple[float, float, float, float]  # fx, fy, cx, cy again, for the host
 
     @classmethod
     def of(cls, camera: Camera, device: torch.device, crop: Box | None = None) -> "View":
@@ -38,4 +39,5 @@ class View:
             bottom - top,
             torch.tensor(camera.world_to_camera[:3], dtype=torch.float32, device=device),
             torch.tensor(lens, dtype=torch.float32, device=device),
+            (camera.fx, camera.fy, camera.cx - left, camera.cy - top),
         )

@@ -87,7 +87,7 @@ def train_run(
         return load_capture(source, chosen, folder / workspace_name, on_progress)
 
     with workspace.claim(folder, resume, overwrite):
-        torch_device = choose_device(device)
+        torch_device = choose_device(device, for_training=True)
         if resume and is_run(folder):
             record = read_record(folder)
             asked = {name: getattr(config, name) for name in settings} | selection

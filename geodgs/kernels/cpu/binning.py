@@ -61,7 +61,7 @@ def _fill(
                 cursors[tile] += 1
 
 
-def bin_splats(boxes: Tensor, depth: Tensor, width: int, height: int) -> Bins:
+def bin_splats(boxes: Tensor, depth: Tensor, width: int, height: int, room: object) -> Bins:
     # Positive floats sort as their bits do.
     pixel_boxes, keys, corners = _count(boxes.numpy(), depth.numpy().view(np.int32), width, height)
     keys.sort()
