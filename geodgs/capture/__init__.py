@@ -6,13 +6,24 @@ from pathlib import Path
 import numpy as np
 
 from geodgs.capture.cache import load_footage
+from geodgs.capture.dataset import to_capture
 from geodgs.capture.lens import Distortion
-from geodgs.capture.nerf_synthetic import TRAIN_FILE, read_nerf_synthetic
 from geodgs.capture.points import colours_seen, plausible
 from geodgs.capture.selection import select
+from geodgs.capture.sources import describe_source, read_dataset, source_fingerprint
 from geodgs.capture.types import Capture, Frame, Report, Selection, Shot
+from geodgs.errors import GeodgsError
 
-__all__ = ["Capture", "Distortion", "Frame", "Selection", "Shot", "load_capture"]
+__all__ = [
+    "Capture",
+    "Distortion",
+    "Frame",
+    "Selection",
+    "Shot",
+    "describe_source",
+    "load_capture",
+    "source_fingerprint",
+]
 
 
 def _with_clean_points(capture: Capture) -> Capture:
@@ -34,8 +45,10 @@ def load_capture(
 ) -> Capture:
     """`workspace` keeps what footage is decoded and solved into; posed datasets need none."""
     selection = selection or Selection()
-    folder = source.parent if source.name == TRAIN_FILE else source
-    if (folder / TRAIN_FILE).is_file():
-        return select(read_nerf_synthetic(folder), selection)
+    if found := read_dataset(source):
+        if selection.cameras:
+            raise GeodgsError(f"{source} has cameras of its own: --cameras is for footage")
+        capture = to_capture(found[1], Path(selection.masks) if selection.masks else None)
+        return _with_clean_points(select(capture, selection))
     capture = load_footage(source, selection, workspace, report or (lambda *_: None))
     return _with_clean_points(select(capture, Selection(holdout=selection.holdout)))

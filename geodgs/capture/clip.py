@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from geodgs.capture.images import image_size, list_images, read_rgba
+from geodgs.capture.images import image_size, list_images, natural_order, read_rgba
 from geodgs.errors import GeodgsError
 
 DEFAULT_FPS = 30.0  # for sources that state no rate
@@ -55,6 +55,14 @@ def _ticks(paths: list[Path]) -> list[int]:
     return list(range(len(paths)))
 
 
+def ticks_by_name(paths: list[Path]) -> list[int]:
+    """Each picture's frame number, from 0. One name in two folders is one moment, seen twice."""
+    named = {path.name: path for path in paths}
+    names = sorted(named, key=natural_order)
+    ticks = dict(zip(names, _ticks([named[name] for name in names]), strict=True))
+    return [ticks[path.name] for path in paths]
+
+
 def open_images(folder: Path) -> Clip:
     paths = list_images(folder)
     size = image_size(paths[0])
@@ -68,5 +76,5 @@ def open_images(folder: Path) -> Clip:
     def stream(indices: Sequence[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
         return (read_rgba(paths[i], *size) for i in indices)
 
-    times = [tick / DEFAULT_FPS for tick in _ticks(paths)]
+    times = [tick / DEFAULT_FPS for tick in ticks_by_name(paths)]
     return Clip(size, times, DEFAULT_FPS, stream, [path.name for path in paths])

@@ -36,6 +36,11 @@ def _choose_frames(clip: Clip, text: str | None, cameras: Cameras | None) -> ran
     indices = select_frames(text, len(clip.times))
     if cameras and text is None:
         tracked = [frame.source_index for frame in cameras.frames]
+        if min(tracked) >= len(indices):
+            raise GeodgsError(
+                f"--cameras starts at frame {min(tracked)}, and the footage has only "
+                f"{len(indices)} frames"
+            )
         indices = indices[min(tracked) : max(tracked) + 1]
         if 1 < len(indices) < len(clip.times):
             _log.warning("using frames %s, which --cameras covers", name_spans([indices]))

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from geodgs.errors import GeodgsError
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif"}
-_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
+_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
+_QUARTER_TURNS = {8: 1, 3: 2, 6: 3}
 
 
 @contextmanager
@@ -21,16 +23,31 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except FileNotFoundError as error:
         raise GeodgsError(f"the image {path} is missing") from error
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        Image.DecompressionBombError,
+        ImageCms.PyCMSError,
+    ) as error:
         raise GeodgsError(f"the image {path} cannot be read: {error}") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    # The base method reads the header alone, where PNG's own would decode every pixel.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def quarter_turns(path: Path) -> int:
+    """How often the stored pixels are turned anticlockwise to stand upright."""
+    with _opened(path) as image:
+        return _QUARTER_TURNS.get(_orientation(image), 0)
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Upright width and height."""
     with _opened(path) as image:
-        # The base method reads the header alone, where PNG's own would decode every pixel.
-        turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-        return (image.height, image.width) if turned else image.size
+        return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
 
 
 def read_rgba(path: Path, width: int, height: int) -> np.ndarray:
@@ -39,7 +56,14 @@ def read_rgba(path: Path, width: int, height: int) -> np.ndarray:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey, not scale it
             image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-        return np.asarray(image.convert("RGBA").resize((width, height), Image.Resampling.BOX))
+        rgba = image.convert("RGBA").resize((width, height), Image.Resampling.BOX)
+        if (profile := stored.info.get("icc_profile")) and stored.mode in ("RGB", "RGBA"):
+            # Phones save Display P3, which looks pale when it is taken for sRGB.
+            srgb = ImageCms.createProfile("sRGB")
+            ImageCms.profileToProfile(
+                rgba, ImageCms.getOpenProfile(BytesIO(profile)), srgb, inPlace=True
+            )
+        return np.asarray(rgba)
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -52,7 +76,7 @@ def list_images(folder: Path) -> list[Path]:
     """In natural order, without the hidden files that file managers leave."""
     paths = (p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.is_file())
     visible = (path for path in paths if not path.name.startswith("."))
-    return sorted(visible, key=lambda path: (natural_order(path.stem), path.name))
+    return sorted(visible, key=lambda path: natural_order(path.name))
 
 
 def fit_within(size: tuple[int, int], longest: int | None) -> tuple[int, int]:

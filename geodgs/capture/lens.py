@@ -46,6 +46,11 @@ class Distortion(Record):
         camera = self._camera(1, np.eye(4)).resized(width, height)
         return self.replace(**camera.model_dump(include=_GRID))
 
+    def turned(self) -> "Distortion":
+        """For the picture after a quarter turn anticlockwise."""
+        swapped = {"width": self.height, "height": self.width, "fx": self.fy, "fy": self.fx}
+        return self.replace(**swapped, cx=self.cy, cy=self.width - self.cx, p1=-self.p2, p2=self.p1)
+
     def project(self, rays: np.ndarray) -> np.ndarray:
         """(..., 3) directions in the camera's axes to (..., 2) pixels of the source."""
         x, y = rays[..., 0] / rays[..., 2], rays[..., 1] / rays[..., 2]

@@ -18,10 +18,10 @@ def find_masks(
     if not paths:
         raise GeodgsError(f"--masks needs a folder of images, and {folder} is not one")
     by_stem = {path.stem: path for path in paths}
-    files = [PurePath(name) for name in names or []]
-    named = [by_stem.get(file.name) or by_stem.get(file.stem) for file in files]
-    if any(named):
-        if lacking := [files[i] for i in chosen if not named[i]]:
+    named = [by_stem.get(name) or by_stem.get(PurePath(name).stem) for name in names or []]
+    # With one mask for each frame, names that only partly match are counted from another start.
+    if names and any(named) and (all(named) or len(paths) != count):
+        if lacking := [names[i] for i in chosen if not named[i]]:
             raise GeodgsError(f"{folder} has no mask for {lacking[0]}")
         return [path for i in chosen if (path := named[i])]
     if len(paths) == count:

@@ -111,7 +111,6 @@ def _solve_keyframes(
     if parallax < _PAN_PARALLAX:
         return "pan", pan
     models = reconstruct(features, verified, views.size, views.folder, report)
-    _log.debug("%s", [(m.error, m.lens.fx, m.lens.k1, len(m.poses)) for m in models])
     if models and _is_sound(moving := _simplest(*models), views.size):
         return "moving", moving
     if parallax < 2 * _PAN_PARALLAX:

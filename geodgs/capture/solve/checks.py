@@ -1,6 +1,7 @@
 """Reasons to stop with advice, rather than train on a bad solve."""
 
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -40,7 +41,7 @@ def require_no_jump(eyes: np.ndarray, times: np.ndarray, indices: range) -> None
     )
     if jumps.any():
         cuts = [0, *(np.flatnonzero(jumps) + 1), len(indices)]
-        longest = max((indices[a:b] for a, b in zip(cuts, cuts[1:], strict=False)), key=len)
+        longest = max((indices[a:b] for a, b in pairwise(cuts)), key=len)
         raise GeodgsError(
             f"the solved camera jumps at frame {indices[cuts[1]]} (a cut, or a wrong solve): "
             f"train on one side with {_slice(longest)}, or {ADVICE}"
