@@ -110,7 +110,9 @@ def box(parent: bpy.types.Object | None, at: Vec3, size: Vec3, look: bpy.types.M
     finish_part(parent, at, look, bevel=0.22 * min(size))
 
 
-def ball(parent: bpy.types.Object, at: Vec3, radius: float, look: bpy.types.Material) -> None:
+def ball(
+    parent: bpy.types.Object | None, at: Vec3, radius: float, look: bpy.types.Material
+) -> None:
     bpy.ops.mesh.primitive_uv_sphere_add(radius=radius)
     finish_part(parent, at, look)
 
