@@ -26,6 +26,7 @@ class Run:
     def __init__(self, folder: Path, record: RunRecord, model: SceneModel, steps_done: int) -> None:
         self.folder, self.record, self.model, self.steps_done = folder, record, model, steps_done
         self.fps = record.fps
+        self._view_times = [frame.time for frame in record.train]
         self.frames, self.train_frames, self.test_frames = (
             [self._as_trained(frame) for frame in frames]
             for frames in (record.frames, record.train, record.test)
@@ -34,8 +35,10 @@ class Run:
             self._features = model.encode()
 
     def _as_trained(self, frame: Frame) -> Frame:
-        near = NEAR * self.record.normalisation.scale
-        return frame.replace(camera=frame.camera.replace(near=near))
+        camera, scale = frame.camera, self.record.normalisation.scale
+        if (corrections := self.model.corrections) is not None:
+            camera = corrections.camera_at(camera, frame.time, self._view_times, scale)
+        return frame.replace(camera=camera.replace(near=NEAR * scale))
 
     @property
     def is_finished(self) -> bool:
@@ -45,6 +48,11 @@ class Run:
     def moving_count(self) -> int:
         """`splats(time)[:moving_count]` move; the rest are the same at all times."""
         return self.model.moving_count
+
+    @property
+    def subject_count(self) -> int:
+        """`splats(time)[:subject_count]` are what the masks marked, or else all that move."""
+        return self.model.subject_count
 
     @property
     def sees_all_sides(self) -> bool:
@@ -87,8 +95,12 @@ class Run:
         return rendering
 
     def reproduce(self, frame: Frame, target: Target | None = None) -> torch.Tensor:
-        """(4, H, W): the run's attempt at one of its own frames' pictures."""
-        return self.render(frame.camera, frame.time, target).rgba
+        """(4, H, W): the run's attempt at one of its own frames' pictures, at that exposure."""
+        rgba = self.render(frame.camera, frame.time, target).rgba
+        if (corrections := self.model.corrections) is not None:
+            gain = corrections.gain_at(frame.time, self._view_times)
+            rgba[:3] *= rgba.new_tensor(gain)[:, None, None]
+        return rgba
 
 
 def restore_model(

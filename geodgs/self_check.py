@@ -33,8 +33,8 @@ def _scene(count: int) -> dict[str, Tensor]:
     model = SceneModel(_CONFIG, gaussians)
     assert model.deformation is not None
     torch.nn.init.normal_(model.deformation.decoder.head.weight, std=0.05)
-    model.deformation.bind(model.gaussians)
-    return model.state_dict()
+    model.bind()
+    return model.tensors()
 
 
 def _results(
@@ -44,13 +44,17 @@ def _results(
     pose = np.eye(4)
     pose[2, 3] = -4
     lens = {"fx": 1.5 * width, "fy": 1.4 * width, "cx": 0.45 * width, "cy": 0.55 * height}
-    view = View.of(Camera(width=width, height=height, camera_to_world=pose.tolist(), **lens), device)
+    view = View.of(
+        Camera(width=width, height=height, camera_to_world=pose.tolist(), **lens), device
+    )
     view.world_to_camera.requires_grad_()
     with forced_backend(backend):
-        splats = model.splats(model.pose(model.encode(), torch.full((1,), 0.3, device=device)), "blender")
+        splats = model.splats(
+            model.pose(model.encode(), torch.full((1,), 0.3, device=device)), "blender"
+        )
         rendering = rasterize(splats, view, LOOKS["blender"], depth=True)
         grey = torch.full((3,), 0.5, device=device)
-        loss = photometric_error(rendering, truth.to(device), grey, 0.2)
+        loss = photometric_error(rendering, truth.to(device), grey, 2 * grey, 0.2)
         (loss + 0.01 * rendering.blended[3].sum()).backward()
     results = {"image": rendering.blended, "loss": loss, "camera": view.world_to_camera.grad}
     results |= {name: value.grad for name, value in model.gaussians.items()}

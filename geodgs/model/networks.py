@@ -37,6 +37,7 @@ class Encoder(nn.Module):
         width = config.feature_width
         self.encoding = Encoding(3, config.position_octaves)
         self.width = width + self.encoding.width
+        self.unet_in_bfloat16 = False
         self.identity = _mlp(3, width, width)
         self.fusion = _mlp(width * (1 + config.geometry_branch), width, width, width)
         self.geometry = (
@@ -55,7 +56,8 @@ class Encoder(nn.Module):
         """(S, width) features for (S, 3) sites. Without `site_voxels`, they are the centres."""
         features = self.identity(sites)
         if self.geometry is not None:
-            geometry = self.geometry(self.encoding(centres), pyramid)
+            with torch.autocast(sites.device.type, torch.bfloat16, self.unet_in_bfloat16):
+                geometry = self.geometry(self.encoding(centres), pyramid).float()
             if site_voxels is not None:
                 geometry = geometry.index_select(0, site_voxels)
             features = torch.cat([geometry, features], dim=1)

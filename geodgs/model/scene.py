@@ -6,12 +6,14 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from geodgs.look import Target
+from geodgs.look import LOOKS, Target
 from geodgs.model.config import ModelConfig
+from geodgs.model.corrections import Corrections
 from geodgs.model.deformation import Deformation, Pose
-from geodgs.model.rotations import IDENTITY
+from geodgs.model.rotations import IDENTITY, rotation_matrix
 from geodgs.splats import Splats
 
+GEOMETRY = ("position", "rotation", "log_scale")
 APPEARANCE = ("opacity_logit", "sh_dc", "sh_rest")
 
 
@@ -27,34 +29,50 @@ def gaussian_rows(config: ModelConfig, targets: list[Target]) -> dict[str, int]:
 
 
 class SceneModel(nn.Module):
-    """Lives in the normalised frame, with time from 0 to 1."""
+    """Lives in the normalised frame, with time from 0 to 1.
+
+    The first `moving_count` Gaussians are deformed and the rest stand still. The first
+    `subject_count` are the subject: what the masks mark or, without masks, all that moves.
+    """
 
     def __init__(self, config: ModelConfig, gaussians: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.config = config
-        self.gaussians = cast(Any, nn.ParameterDict(gaussians))
+        own = {
+            name: rows
+            for name, rows in gaussians.items()
+            if name in gaussian_rows(config, list(LOOKS))
+        }
+        self.gaussians = cast(Any, nn.ParameterDict(own))
         self.deformation = None if config.motion == "none" else Deformation(config)
+        self.corrections: Corrections | None = None
+        self.subject_count = self.moving_count = len(self) if self.deformation else 0
+
+    def tensors(self) -> dict[str, Tensor]:
+        counts = torch.tensor([self.subject_count, self.moving_count], device="cpu")
+        return self.state_dict() | {"layer_ends": counts}
 
     @classmethod
     def restore(
         cls, config: ModelConfig, tensors: Mapping[str, Tensor], device: torch.device
     ) -> "SceneModel":
-        """From a `state_dict`. Raises KeyError, RuntimeError or ValueError if it does not fit."""
-        targets: list[Target] = [
-            target
-            for target in ("blender", "viewer")
-            if target == config.appearance or f"gaussians.{target}_sh_dc" in tensors
-        ]
-        count = tensors["gaussians.position"].shape[-1]
-        rows = gaussian_rows(config, targets)
+        """From `tensors`. Raises KeyError, RuntimeError or ValueError if they do not fit."""
+        tensors = dict(tensors)
+        targets = [t for t in LOOKS if t == config.appearance or f"gaussians.{t}_sh_dc" in tensors]
+        count, rows = tensors["gaussians.position"].shape[-1], gaussian_rows(config, targets)
         with torch.random.fork_rng(devices=[]):
             model = cls(config, {name: torch.empty(size, count) for name, size in rows.items()})
+        model.subject_count, model.moving_count = tensors.pop("layer_ends").long().tolist()
+        if not 0 <= model.subject_count <= model.moving_count <= count:
+            raise ValueError("the layers do not add up")
+        if "corrections.turn" in tensors:
+            model.corrections = Corrections(tensors["corrections.turn"].shape[-1])
         if (deformation := model.deformation) is not None:
             deformation.coords = tensors["deformation.coords"].int()
             deformation.binding = binding = tensors["deformation.binding"].int()
             # Kernels follow these indices unchecked.
-            valid = (binding >= 0) & (binding < len(deformation.coords))
-            if deformation.is_bound and not (binding.shape[1:] == (count,) and valid.all()):
+            valid = ((binding >= 0) & (binding < len(deformation.coords))).all()
+            if deformation.is_bound and not (binding.shape[1:] == (model.moving_count,) and valid):
                 raise ValueError("Gaussians are bound to voxels that do not exist")
         model.load_state_dict(tensors)
         model.to(device)
@@ -66,11 +84,6 @@ class SceneModel(nn.Module):
         return self.gaussians["position"].shape[1]
 
     @property
-    def moving_count(self) -> int:
-        """The Gaussians that move come first; the rest stand still."""
-        return len(self) if self.deformation else 0
-
-    @property
     def device(self) -> torch.device:
         return self.gaussians["position"].device
 
@@ -79,14 +92,39 @@ class SceneModel(nn.Module):
         """The deformation, once the static warm-up is over."""
         return self.deformation if self.deformation and self.deformation.is_bound else None
 
+    def _layers(self) -> tuple[Mapping[str, Tensor], Mapping[str, Tensor]]:
+        """The moving Gaussians' geometry, and that of the rest if there are any."""
+        if self.moving_count == len(self):
+            return self.gaussians, {}
+        sizes = self.moving_count, len(self) - self.moving_count
+        names = [name for name in (*GEOMETRY, "anchor_offset") if name in self.gaussians]
+        moving, still = zip(
+            *(self.gaussians[name].split(sizes, dim=1) for name in names), strict=True
+        )
+        return dict(zip(names, moving, strict=True)), dict(zip(names, still, strict=True))
+
+    def bind(self) -> None:
+        """Voxelises the moving Gaussians. Call whenever some were added or removed."""
+        if self.deformation is not None:
+            self.deformation.bind(self._layers()[0])
+
     def encode(self) -> Tensor | None:
         """What `pose` needs that is the same at all times."""
-        return self.field.encode(self.gaussians) if self.field else None
+        return self.field.encode(self._layers()[0]) if self.field else None
 
     def pose(self, features: Tensor | None, t: Tensor) -> Pose:
         if self.field is None:
-            return Pose(*(self.gaussians[name] for name in ("position", "rotation", "log_scale")))
-        return self.field(self.gaussians, features, t)
+            return Pose(*(self.gaussians[name] for name in GEOMETRY))
+        moving, still = self._layers()
+        pose = self.field(moving, features, t)
+        if not still:
+            return pose
+        if len(still["rotation"]) == 4:
+            first, second, _ = rotation_matrix(list(still["rotation"]))
+            still = {**still, "rotation": torch.stack([*first, *second])}
+        return pose._replace(
+            **{n: torch.cat([getattr(pose, n), still[n]], dim=1) for n in GEOMETRY}
+        )
 
     def has_appearance(self, target: Target) -> bool:
         return f"{target}_sh_dc" in self.gaussians

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from geodgs.capture import Capture
 from geodgs.errors import GeodgsError
 from geodgs.files import validate
 from geodgs.model.config import ModelConfig
@@ -27,6 +28,7 @@ class TrainConfig(ModelConfig):
     ssim_weight: Share = 0.2
     motion_weight: NonNegativeFloat = 0.01
     rigidity_weight: NonNegativeFloat = 0  # for nodes
+    outline_weight: NonNegativeFloat = 0  # for pictures with alpha, until growth ends
     random_background: bool = False  # otherwise white
     crop_to_subject: bool = False
 
@@ -41,9 +43,17 @@ class TrainConfig(ModelConfig):
     colour_rate: PositiveFloat = 2.5e-3
     sh_rate: PositiveFloat = 1.25e-4
     anchor_rate: PositiveFloat = 1e-3
+    pose_rate: NonNegativeFloat = 0
+    exposure_rate: NonNegativeFloat = 0
     attribute_decay: Share = 1
     decay_power: PositiveFloat = 1
+    soap: bool = False  # for the decoder, in place of Adam
     views_per_encoding: PositiveInt = 1  # steps that share one pass through the U-Net
+
+    # For video: steps on optical-flow tracks alone, before the first picture is rendered.
+    track_steps: NonNegativeFloat = 0
+    track_depth_weight: NonNegativeFloat = 0.05
+    track_rigidity_weight: NonNegativeFloat = 0.3
 
     random_seeds: PositiveInt | None = 150_000  # None: seed from the alpha masks
     budget: PositiveInt | None = None  # Gaussians for a subject of 20,000 px; None: no limit
@@ -57,6 +67,10 @@ class TrainConfig(ModelConfig):
     split_above: PositiveFloat = 0.01  # times the scene's extent
     recycle: Share = 0  # of the Gaussians, the least useful, that each round of growth replaces
     opacity_resets: tuple[Share, ...] = (0.0125, 0.2, 0.3)
+
+    rasterizer: Literal["geodgs", "inria"] = "geodgs"
+    mixed_precision: bool = True  # on a GPU
+    compile: bool = False  # torch.compile for the decoder
 
 
 _FAST: dict[str, Any] = {
@@ -75,6 +89,8 @@ _FAST: dict[str, Any] = {
     "second_appearance": 0.06,
     "motion_weight": 0.001,
     "rigidity_weight": 0.01,
+    "outline_weight": 1,
+    "soap": True,
     "random_background": True,
     "crop_to_subject": True,
     "position_rate": 3e-4,
@@ -98,6 +114,27 @@ _FAST: dict[str, Any] = {
     "opacity_resets": (),
 }
 
+_VIDEO: dict[str, Any] = {
+    "sh_degree": 1,
+    "warm_up": 0,
+    "window_until": 0,
+    "motion_weight": 0,
+    "outline_weight": 0.1,
+    "network_rate": 7e-4,
+    "position_rate": 2e-4,
+    "pose_rate": 3e-5,
+    "exposure_rate": 3e-4,
+    "density_every": 150,
+}
+
+# What changes for one camera's video. Every pixel counts there, so a step costs several times more.
+VIDEO_PRESETS: dict[str, dict[str, Any]] = {
+    "draft": _VIDEO | {"steps": 1500, "track_steps": 0.8, "budget": 12_000},
+    "standard": _VIDEO | {"steps": 6000, "track_steps": 0.4, "budget": 30_000},
+    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000},
+    "paper": {},
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "draft": _FAST | {"steps": 6000, "budget": 20_000, "sh_degree": 2, "nodes": 700},
     "standard": _FAST | {"steps": 30_000, "budget": 40_000},
@@ -107,12 +144,23 @@ PRESETS: dict[str, dict[str, Any]] = {
 DEFAULT_PRESET = "standard"
 
 
-def make_config(preset: str, overrides: Mapping[str, Any]) -> TrainConfig:
+def make_config(
+    preset: str, overrides: Mapping[str, Any], capture: Capture | None = None
+) -> TrainConfig:
+    """The preset as it suits the capture, with the user's settings on top."""
     if preset not in PRESETS:
         raise GeodgsError(f"there is no preset {preset!r}: choose from {', '.join(PRESETS)}")
     if unknown := overrides.keys() - TrainConfig.model_fields.keys():
         raise GeodgsError(f"there is no setting {min(unknown)!r}")
-    return validate(TrainConfig, PRESETS[preset] | dict(overrides), "bad setting")
+    values = dict(PRESETS[preset])
+    if capture is not None and capture.is_sequence:
+        frequencies = {"time_octaves": min(len(capture.frames).bit_length(), 9)}
+        values |= VIDEO_PRESETS[preset] and VIDEO_PRESETS[preset] | frequencies
+    if capture is not None and capture.frames[0].time == capture.frames[-1].time:
+        values |= {"motion": "none", "window_until": 0}
+    if overrides.get("rasterizer") == "inria":
+        values["appearance"] = "viewer"  # it has only the classic screen filter
+    return validate(TrainConfig, values | dict(overrides), "bad setting")
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Density control: decided on the Gaussians as they stand at time t, applied in canonical space."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from geodgs.train.optimiser import Optimiser
 _SPLIT_SHRINK = 1.6
 _FAINTEST, _RESET_OPACITY = 0.005, 0.01
 _LARGEST = 0.1  # times the scene's extent
-_FEWEST = 16  # pruning never empties the scene
+_FEWEST = 16  # pruning never empties a layer
 
 
 def _logit(probability: float) -> float:
@@ -67,32 +68,40 @@ class DensityControl:
     @torch.no_grad()
     def adjust(self, pose: Pose, limit: int, generator: torch.Generator) -> None:
         """Prunes, then clones and splits until there are at most `limit`. Zero only prunes."""
-        config, gaussians = self.config, self.model.gaussians
-        log_sigma = pose.log_scale if config.density_space == "deformed" else gaussians["log_scale"]
-        size = log_sigma.amax(0).exp() / self.extent
+        config, model = self.config, self.model
+        is_deformed = config.density_space == "deformed"
+        log_sigma = pose.log_scale if is_deformed else model.gaussians["log_scale"]
+        # Beyond the cameras, a Gaussian may grow with its distance, as the sky must.
+        reach = model.gaussians["position"].norm(dim=0).clamp_min(self.extent)
+        size = log_sigma.amax(0).exp() / reach
         gradient, sensitivity, views = self.totals
         keep = (self._opacity_logit[0] > _logit(_FAINTEST)) & (size < _LARGEST)
         if limit:
-            keep[sensitivity.topk(int(config.recycle * len(keep)), largest=False).indices] = False
-        if keep.sum() < _FEWEST:
-            keep[self._opacity_logit[0].topk(min(_FEWEST, len(keep))).indices] = True
+            usefulness = (sensitivity / views).where(views > 0, torch.inf)
+            keep[usefulness.topk(int(config.recycle * len(keep)), largest=False).indices] = False
+        ends = [model.subject_count, model.moving_count]
+        for start, end in pairwise([0, *ends, len(model)]):
+            if keep[start:end].sum() < _FEWEST:
+                strongest = self._opacity_logit[0, start:end].topk(min(_FEWEST, end - start))
+                keep[start + strongest.indices] = True
 
         score = (gradient / views.clamp_min(1)).where(keep, 0)
         room = min(limit - int(keep.sum()), int((score > config.gradient_threshold).sum()))
-        parents = score.topk(max(room, 0)).indices
-        is_large = size[parents] > config.split_above
-        halves = parents[is_large].repeat(2)
-        keep[halves] = False
-        sources = torch.cat([halves, parents[~is_large]])
-        added = {name: value[:, sources] for name, value in gaussians.items()}
-        noise = torch.randn(3, len(halves), generator=generator, device="cpu").to(halves.device)
-        split = {name: value[:, : len(halves)] for name, value in added.items()}
-        split["position"][:] = child_positions(
-            split["position"], split["rotation"], log_sigma[:, halves], noise
-        )
-        split["log_scale"] -= math.log(_SPLIT_SHRINK)
-        self.optimiser.rearrange(keep.nonzero()[:, 0], added)
-        self.totals = self.totals.new_zeros(3, len(self.model))
+        copies = keep.long()
+        copies[score.topk(max(room, 0)).indices] = 2
+        sources = torch.repeat_interleave(copies)  # a child beside its parent keeps layers whole
+        is_half = ((copies == 2) & (size > config.split_above))[sources]
+        is_clone = torch.diff(sources, prepend=sources[:1] - 1) == 0
+        self.optimiser.rearrange(sources, is_half | is_clone)
+        model.subject_count, model.moving_count = (int(copies[:end].sum()) for end in ends)
+
+        halves, gaussians = is_half.nonzero()[:, 0], model.gaussians
+        noise = torch.randn(3, len(halves), generator=generator, device="cpu").to(model.device)
+        parents = (gaussians[name][:, halves] for name in ("position", "rotation"))
+        children = child_positions(*parents, log_sigma[:, sources[halves]], noise)  # type: ignore[call-arg]
+        gaussians["position"][:, halves] = children
+        gaussians["log_scale"][:, halves] -= math.log(_SPLIT_SHRINK)
+        self.totals = self.totals.new_zeros(3, len(model))
 
     @torch.no_grad()
     def reset_opacity(self) -> None:

@@ -1,5 +1,6 @@
-"""L1 and D-SSIM."""
+"""L1 and D-SSIM, and the pull of the subject's outline."""
 
+import torch
 from torch import Tensor
 
 from geodgs import ssim
@@ -8,14 +9,23 @@ from geodgs.model.rotations import dot
 from geodgs.render import Rendering
 from geodgs.render.shading import straight_srgb
 
+_OUTLINE_GAUSSIANS = 768  # sampled at each step
+_OUTLINE_SLACK = 0.09  # of the subject's radius: gaps this small come from the sampling itself
+_SOLID_LOGIT = -1.5
+_MASK_WEIGHT = 0.1
+
 
 @fused
-def _compare(blended: Rows, truth: Rows, background: Rows, *, linear: bool) -> list[Rows]:
+def _compare(
+    blended: Rows, truth: Rows, background: Rows, gain: Rows, *, linear: bool
+) -> list[Rows]:
     alpha = blended[-1]
     colour = [c * alpha for c in straight_srgb(blended, linear)] if linear else blended[:3]
-    x = [c + (1 - alpha) * b for c, b in zip(colour, background, strict=True)]
+    x = [g * c + (1 - alpha) * b for g, c, b in zip(gain, colour, background, strict=True)]
     y = [c + (1 - truth[3]) * b for c, b in zip(truth[:3], background, strict=True)]
     errors = [(a - b).abs() for a, b in zip(x, y, strict=True)]
+    if len(truth) == 5:
+        errors.append(_MASK_WEIGHT * (blended[3] - truth[4]).abs())
     return [ssim.moments(x, y), [sum(errors[1:], errors[0])]]
 
 
@@ -26,12 +36,37 @@ def _mix(means: Rows, absolute_error: Rows, *, ssim_weight: float) -> list[Rows]
 
 
 def photometric_error(
-    rendering: Rendering, truth: Tensor, background: Tensor, ssim_weight: float
+    rendering: Rendering, truth: Tensor, background: Tensor, gain: Tensor, ssim_weight: float
 ) -> Tensor:
-    """The sum over pixels, against premultiplied RGBA, with both on the same background colour."""
+    """The sum over pixels, against premultiplied RGBA, with both on the same background colour.
+
+    A fifth plane of `truth` is the subject's mask, which the first extra channel should match.
+    """
     linear = rendering.look.blending == "linear"
-    moments, error = _compare(
-        rendering.blended.flatten(1), truth.flatten(1), background, linear=linear
-    )
+    planes = rendering.blended.flatten(1), truth.flatten(1)
+    moments, error = _compare(*planes, background, gain, linear=linear)
     means = ssim.local_means(moments.view(-1, *truth.shape[1:]))
     return _mix(means.flatten(1), error, ssim_weight=ssim_weight)[0].sum()
+
+
+def outline_error(
+    position: Tensor, opacity_logit: Tensor, world_to_camera: Tensor, inside: Tensor, step: int
+) -> Tensor:
+    """The two-way distance between the Gaussians and (n, 2) slopes `inside` the subject.
+
+    Pixels only pull on the splats that touch them, so a fast limb that is out of place would fade
+    away. This pulls from any distance.
+    """
+    stride = max(position.shape[1] // _OUTLINE_GAUSSIANS, 1)
+    chosen, inside = slice(step % stride, None, stride), inside[step % 4 :: 4]
+    local = torch.addmm(world_to_camera[:, 3:], world_to_camera[:, :3], position[:, chosen])
+    slopes = (local[:2] / local[2:].clamp_min(0.2)).T
+    with torch.no_grad():
+        scores = torch.addmm(inside.square().sum(1), slopes, inside.T, alpha=-2)
+        nearest_inside = scores.min(1).indices
+        scores += (slopes.square().sum(1) + (opacity_logit[0, chosen] < _SOLID_LOGIT))[:, None]
+        nearest_gaussian = scores.min(0).indices
+        slack = _OUTLINE_SLACK * inside.var(0).sum().sqrt()
+    gaps = slopes - inside[nearest_inside], slopes.index_select(0, nearest_gaussian) - inside
+    first, second = ((gap.norm(dim=1) - slack).clamp_min(0).mean() for gap in gaps)
+    return first + second

@@ -1,12 +1,14 @@
-"""Adam for a model whose number of Gaussians changes."""
+"""Adam, and SOAP for the decoder, on a model whose number of Gaussians changes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from geodgs.model.scene import SceneModel
 from geodgs.train.config import TrainConfig
+from geodgs.train.soap import Soap
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -15,9 +17,9 @@ class Optimiser:
     """Parameters without a gradient, such as the encoder's within a group of steps, stay put."""
 
     def __init__(self, model: SceneModel, config: TrainConfig, extent: float) -> None:
-        self.model = model
+        self.model, self.config = model, config
         fading = config.attribute_decay
-        rates = {
+        self._rates = {  # by the end of a parameter's name: the first rate, and its final share
             "position": (config.position_rate * extent, config.position_decay),
             "rotation": (config.rotation_rate, fading),
             "log_scale": (config.scale_rate, fading),
@@ -25,41 +27,59 @@ class Optimiser:
             "opacity_logit": (config.opacity_rate, fading),
             "sh_dc": (config.colour_rate, fading),
             "sh_rest": (config.sh_rate, fading),
+            "network": (config.network_rate, config.network_decay),
+            "turn": (config.pose_rate, fading),
+            "shift": (config.pose_rate * extent, fading),
+            "log_gain": (config.exposure_rate, fading),
         }
-        self._rates = rates
-        self.adam = torch.optim.Adam([self._group("position")], eps=1e-15, fused=True)
-        for name in list(model.gaussians):
-            if name != "position":
-                self.adam.add_param_group(self._group(name))
-        if model.deformation is not None:
-            network = {"name": None, "rate": config.network_rate, "decay": config.network_decay}
-            self.adam.add_param_group({"params": list(model.deformation.parameters()), **network})
+        groups = [self._group(name, [rows]) for name, rows in model.gaussians.items()]
+        if model.corrections is not None:
+            groups += [self._group(n, [p]) for n, p in model.corrections.named_parameters()]
+        self.soap = Soap([])
+        if (field := model.deformation) is not None:
+            self.soap = Soap(
+                [p for p in field.decoder.parameters() if p.dim() == 2 and config.soap]
+            )
+            groups.append(
+                self._group("network", [p for p in field.parameters() if p not in self.soap.state])
+            )
+        self.adam = torch.optim.Adam(groups, eps=1e-15, fused=True)
 
-    def _group(self, name: str) -> dict[str, object]:
+    def _group(self, name: str, parameters: list[Any]) -> dict[str, Any]:
         rate, decay = next(value for kind, value in self._rates.items() if name.endswith(kind))
-        return {"params": [self.model.gaussians[name]], "name": name, "rate": rate, "decay": decay}
+        return {"params": parameters, "name": name, "rate": rate, "decay": decay}
 
-    def step(self, share_of_rate: Callable[[float], float]) -> None:
-        """`share_of_rate` maps a group's final share of its rate to the present one."""
+    def step(
+        self, share_of_rate: Callable[[float], float], decoder_steps: int | None = None
+    ) -> None:
+        """`share_of_rate` maps a final share of a rate to the present one.
+
+        `decoder_steps` counts the decoder's earlier updates; None leaves it as it is.
+        """
         for group in self.adam.param_groups:
             group["lr"] = group["rate"] * share_of_rate(group["decay"])
         self.adam.step()
         self.adam.zero_grad()
+        if decoder_steps is not None:
+            rate, decay = self._rates["network"]
+            self.soap.step(rate * share_of_rate(decay), decoder_steps)
 
     def add_gaussian_parameter(self, name: str, value: Tensor) -> None:
         self.model.gaussians[name] = nn.Parameter(value)
-        self.adam.add_param_group(self._group(name))
+        self.adam.add_param_group(self._group(name, [self.model.gaussians[name]]))
 
-    def rearrange(self, kept: Tensor, added: Mapping[str, Tensor]) -> None:
-        """Keeps the Gaussians with these indices, then appends new ones that have no history."""
+    def rearrange(self, sources: Tensor, is_new: Tensor) -> None:
+        """Makes Gaussian i a copy of `sources[i]`; one that `is_new` starts without history."""
         for group in self.adam.param_groups:
-            if (name := group["name"]) is not None:
+            if (name := group["name"]) in self.model.gaussians:
                 old = group["params"][0]
-                new = nn.Parameter(torch.cat([old.detach()[:, kept], added[name]], dim=1))
+                new = nn.Parameter(old.detach().index_select(1, sources))
                 self.model.gaussians[name] = group["params"][0] = new
                 if state := self.adam.state.pop(old, None):
-                    blank = torch.zeros_like(added[name])
-                    moments = {k: torch.cat([state[k][:, kept], blank], dim=1) for k in _MOMENTS}
+                    moments = {key: state[key].index_select(1, sources) for key in _MOMENTS}
+                    moments["exp_avg"].masked_fill_(is_new, 0)
+                    if self.config.budget is None:  # the paper; it makes a newcomer's steps large
+                        moments["exp_avg_sq"].masked_fill_(is_new, 0)
                     self.adam.state[new] = state | moments
 
     def forget(self, parameter: Tensor) -> None:
@@ -67,19 +87,18 @@ class Optimiser:
             if key in _MOMENTS:
                 value.zero_()
 
+    def _states(self) -> Iterator[tuple[str, Tensor, dict[str, Tensor]]]:
+        for name, parameter in self.model.named_parameters():
+            states = self.soap.state if parameter in self.soap.state else self.adam.state
+            yield name, parameter, states[parameter]
+
     def tensors(self) -> dict[str, Tensor]:
-        return {
-            f"{name}/{key}": value
-            for name, parameter in self.model.named_parameters()
-            for key, value in self.adam.state.get(parameter, {}).items()
-        }
+        return {f"{name}/{k}": v for name, _, state in self._states() for k, v in state.items()}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        for name, parameter in self.model.named_parameters():
-            if f"{name}/step" in tensors:
-                state = {key: tensors[f"{name}/{key}"] for key in ("step", *_MOMENTS)}
-                if any(state[key].shape != parameter.shape for key in _MOMENTS):
-                    raise ValueError(f"the optimiser's state does not fit {name}")
-                self.adam.state[parameter] = {
-                    k: v.to(parameter, copy=True) for k, v in state.items()
-                }
+        for name, parameter, state in self._states():
+            for key, value in tensors.items():
+                if key.startswith(f"{name}/"):
+                    state[key.removeprefix(f"{name}/")] = value.to(parameter, copy=True)
+            if state and any(state[key].shape != parameter.shape for key in _MOMENTS):
+                raise ValueError(f"the optimiser's state does not fit {name}")

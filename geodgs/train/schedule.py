@@ -7,6 +7,7 @@ from geodgs.train.config import TrainConfig
 _FIRST_WINDOW = 0.04  # half its width, in clip lengths
 _FIRST_VIEWS = 8
 _EDGE_SHARE = 0.3  # of the steps, spent on the frames that joined last
+_CORRECT_FROM = 0.08
 _FEWEST_ROUNDS = 20  # of density control, however short the run
 
 
@@ -65,6 +66,13 @@ class Schedule:
 
     def sh_degree(self, step: int) -> int:
         return min(step // max(self.step_at(self.config.sh_degree_every), 1), self.config.sh_degree)
+
+    def is_growing(self, step: int) -> bool:
+        return step < self.step_at(self.config.grow_until)
+
+    def corrects(self, step: int) -> bool:
+        """Poses and exposure wait until there is a scene to be measured against."""
+        return step >= self.step_at(_CORRECT_FROM)
 
     def controls_density(self, steps_done: int) -> bool:
         config = self.config

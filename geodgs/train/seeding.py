@@ -19,7 +19,6 @@ SEED_SHARE = 0.25  # of the budget
 _RANDOM_REACH = 1.3
 _CANDIDATES = 200_000
 _VOTERS = 16
-_FIRST_OPACITY = 0.1
 
 
 def random_points(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -68,17 +67,23 @@ def points_in_masks(
 
 
 def first_gaussians(
-    config: ModelConfig, points: np.ndarray, colours: np.ndarray
+    config: ModelConfig,
+    points: np.ndarray,
+    colours: np.ndarray,
+    sigmas: np.ndarray | None = None,
+    opacity: float = 0.1,
 ) -> dict[str, Tensor]:
-    """Faint spheres, each as wide as the gap to its neighbours."""
+    """Faint spheres, by default each as wide as the gap to its neighbours."""
+    if sigmas is None:
+        gaps = np.nan_to_num(KDTree(points).query(points, k=4)[0][:, 1:], posinf=1)
+        sigmas = np.sqrt(np.square(gaps).mean(1) + 1e-7)
     rows = gaussian_rows(config, [config.appearance])
     gaussians = {name: torch.zeros(size, len(points)) for name, size in rows.items()}
-    gaps = np.nan_to_num(KDTree(points).query(points, k=4)[0][:, 1:], posinf=1)
     values = {
         "position": points.T,
         "rotation": np.array(IDENTITY[config.rotation])[:, None],
-        "log_scale": 0.5 * np.log((gaps**2).mean(1) + 1e-7),
-        f"{config.appearance}_opacity_logit": math.log(_FIRST_OPACITY / (1 - _FIRST_OPACITY)),
+        "log_scale": np.log(sigmas),
+        f"{config.appearance}_opacity_logit": math.log(opacity / (1 - opacity)),
         f"{config.appearance}_sh_dc": (colours.T - 0.5) / SH_DC,
     }
     for name, value in values.items():

@@ -38,7 +38,7 @@ from geodgs.run_folder import (
 )
 from geodgs.train import workspace
 from geodgs.train.config import DEFAULT_PRESET, TrainConfig, make_config
-from geodgs.train.setup import make_trainer
+from geodgs.train.setup import new_trainer, resumed_trainer
 from geodgs.train.trainer import Trainer
 
 _log = logging.getLogger(__name__)
@@ -78,13 +78,14 @@ def train_run(
     config = make_config(preset or DEFAULT_PRESET, settings)
     chosen = validate(Selection, selection, "bad option")
 
-    def read(chosen: Selection, workspace_name: str = FOOTAGE_NAME) -> Capture:
-        def on_progress(stage: str, step: int, total: int) -> None:
-            if stop.is_set():
-                raise StoppedEarly("stopped before training began")
-            report(Progress(stage, step, total))
+    def prepare(progress: Progress) -> None:
+        if stop.is_set():
+            raise StoppedEarly("stopped before training began")
+        report(progress)
 
-        return load_capture(source, chosen, folder / workspace_name, on_progress)
+    def read(chosen: Selection, workspace_name: str = FOOTAGE_NAME) -> Capture:
+        place = folder / workspace_name
+        return load_capture(source, chosen, place, lambda *stage: prepare(Progress(*stage)))
 
     with workspace.claim(folder, resume, overwrite):
         torch_device = choose_device(device, for_training=True)
@@ -92,7 +93,7 @@ def train_run(
             record = read_record(folder)
             asked = {name: getattr(config, name) for name in settings} | selection
             _check_same(record, source, asked | ({"preset": preset} if preset else {}))
-            trainer = _resume(folder, record, read(record.source.selection), torch_device)
+            trainer = _resume(folder, record, read(record.source.selection), torch_device, prepare)
         else:
             origin = Source(
                 path=str(source.absolute()),
@@ -100,7 +101,7 @@ def train_run(
                 selection=chosen,
             )
             record, trainer = _start(
-                folder, origin, preset or DEFAULT_PRESET, config, read, torch_device
+                folder, origin, preset or DEFAULT_PRESET, settings, read, torch_device, prepare
             )
         if trainer.steps_done < record.total_steps:
             _Session(folder, record, trainer, report).run(stop)
@@ -117,18 +118,14 @@ def _check_same(record: RunRecord, source: Path, asked: Mapping[str, Any]) -> No
             raise GeodgsError(f"cannot resume: the run's {name} is {own[name]}, not {value}")
 
 
-def _for_capture(config: TrainConfig, normalisation: Normalisation) -> TrainConfig:
-    """A scene without time has nothing to deform."""
-    return config if normalisation.duration else config.replace(motion="none", window_until=0)
-
-
 def _start(
     folder: Path,
     source: Source,
     preset: str,
-    config: TrainConfig,
+    settings: Mapping[str, Any],
     read: Callable[..., Capture],
     device: torch.device,
+    report: Reporter,
 ) -> tuple[RunRecord, Trainer]:
     # A run that is being replaced keeps its footage until the new source has proved usable.
     staged = (
@@ -136,12 +133,13 @@ def _start(
     )
     capture = read(source.selection, workspace.STAGING_NAME if staged else FOOTAGE_NAME)
     normalisation = Normalisation.of(capture)
-    trainer = make_trainer(capture, normalisation, _for_capture(config, normalisation), device)
+    config = make_config(preset, settings, capture)
+    trainer = new_trainer(capture, normalisation, config, device, report)
     record = RunRecord(
         id=uuid.uuid4().hex,
         source=source,
         preset=preset,
-        model=ModelConfig(**trainer.config.model_dump(include=set(ModelConfig.model_fields))),
+        model=ModelConfig(**trainer.model.config.model_dump(include=set(ModelConfig.model_fields))),
         recipe=config.model_dump(mode="json"),
         total_steps=trainer.schedule.total_steps,
         budget=trainer.budget,
@@ -168,13 +166,15 @@ def _same_footage(folder: Path, source: Source) -> bool:
     return old.fingerprint == source.fingerprint and old.selection == source.selection
 
 
-def _resume(folder: Path, record: RunRecord, capture: Capture, device: torch.device) -> Trainer:
-    config = _for_capture(validate(TrainConfig, record.recipe, RECORD_NAME), record.normalisation)
+def _resume(
+    folder: Path, record: RunRecord, capture: Capture, device: torch.device, report: Reporter
+) -> Trainer:
+    config = validate(TrainConfig, record.recipe, RECORD_NAME)
     if not (folder / MODEL_NAME).exists():
-        return make_trainer(capture, record.normalisation, config, device)
+        return new_trainer(capture, record.normalisation, config, device, report)
     checkpoint = read_checkpoint(folder, record, with_training=True)
     model = restore_model(folder, record, checkpoint.model, device)
-    trainer = make_trainer(capture, record.normalisation, config, device, (model, record.budget))
+    trainer = resumed_trainer(capture, record.normalisation, config, model, record.budget)
     try:
         trainer.restore(checkpoint.steps_done, checkpoint.training)
     except (KeyError, RuntimeError, ValueError) as error:
@@ -203,11 +203,12 @@ class _Session:
             is_last = trainer.steps_done == total or (stop.is_set() and trainer.can_pause)
             if is_last or self._is_due("report", _REPORT_SECONDS):
                 loss = float(torch.stack(losses).mean())  # the one wait for the device
+                trainer.room.settle()
                 self._tell(loss, (time.monotonic() - began) / len(losses), is_last)
                 losses, began = [], time.monotonic()
             if is_last or (trainer.can_pause and self._is_due("checkpoint", _CHECKPOINT_SECONDS)):
                 checkpoint = Checkpoint(
-                    trainer.steps_done, trainer.model.state_dict(), trainer.tensors()
+                    trainer.steps_done, trainer.model.tensors(), trainer.tensors()
                 )
                 write_checkpoint(self.folder, self.record, checkpoint)
             if is_last:

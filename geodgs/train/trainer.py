@@ -1,19 +1,24 @@
 """One training step after another. Files, progress and stopping are the session's business."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from geodgs.capture.normalisation import CAMERA_DISTANCE
+from geodgs.kernels.pair_room import PairRoom
 from geodgs.look import LOOKS, Target
 from geodgs.model.deformation import Pose
 from geodgs.model.scene import APPEARANCE, SceneModel
 from geodgs.render import Rendering, rasterize
-from geodgs.train.config import TrainConfig
+from geodgs.render.inria import rasterize_inria
 from geodgs.train.density import DensityControl
-from geodgs.train.losses import photometric_error
+from geodgs.train.features import SharedFeatures
+from geodgs.train.losses import outline_error, photometric_error
 from geodgs.train.optimiser import Optimiser
 from geodgs.train.schedule import Schedule
 from geodgs.train.seeding import SEED_SHARE
@@ -22,22 +27,40 @@ from geodgs.train.views import Sample, TrainingViews
 _WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
 
 
+@contextmanager
+def _tensor_cores(enabled: bool) -> Iterator[None]:
+    """TF32 for the MLPs. bfloat16's 8 bits would jitter the motion by a visible part of a pixel."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if enabled else before)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
 class Trainer:
     def __init__(
         self, model: SceneModel, views: TrainingViews, schedule: Schedule, budget: int
     ) -> None:
         self.model, self.views, self.schedule, self.budget = model, views, schedule, budget
-        self.config: TrainConfig = schedule.config
+        self.config = config = schedule.config
         eyes = np.array([camera.position for camera in views.cameras])
         radius = float(np.linalg.norm(eyes - eyes.mean(0), axis=1).max())
-        extent = 1.1 * max(radius, CAMERA_DISTANCE)
-        self.optimiser = Optimiser(model, self.config, extent)
-        self.density = DensityControl(model, self.optimiser, self.config, extent)
-        self.steps_done = 0
-        self._backgrounds = torch.tensor(schedule.backgrounds, dtype=torch.float32).to(model.device)
-        # The encoder's output, and a copy that gathers the gradients of a group of steps.
-        self._encoded: Tensor | None = None
-        self._features: Tensor | None = None
+        extent = 1.1 * min(max(radius, CAMERA_DISTANCE), 1.2 * CAMERA_DISTANCE)
+        self.optimiser = Optimiser(model, config, extent)
+        self.density = DensityControl(model, self.optimiser, config, extent)
+        self.room, self.steps_done = PairRoom(), 0
+        self._features, device = SharedFeatures(model), model.device
+        self._backgrounds = torch.tensor(schedule.backgrounds, dtype=torch.float32, device=device)
+        self._no_gain = torch.ones(3, device=device)
+        self._is_mixed = config.mixed_precision and device.type == "cuda"
+        if (field := model.deformation) is not None:
+            has_bfloat16 = self._is_mixed and torch.cuda.is_bf16_supported(
+                including_emulation=False
+            )
+            field.encoder.unet_in_bfloat16 = has_bfloat16
+            if config.compile:
+                field.decoder.compile(dynamic=True)
 
     @property
     def can_pause(self) -> bool:
@@ -46,50 +69,69 @@ class Trainer:
 
     def step(self) -> Tensor:
         """Returns the photometric loss, still on the device."""
-        step, config = self.steps_done, self.config
+        step, config, schedule = self.steps_done, self.config, self.schedule
+        if schedule.shrink_factor(step) < schedule.shrink_factor(max(step - 1, 0)):
+            self.room.expect(4)
         cropped = config.crop_to_subject and step % _WHOLE_PICTURE_EVERY != 0
-        sample = self.views.sample(
-            self.schedule.views[step], self.schedule.shrink_factor(step), cropped
-        )
-        loss = self._fit_scene(sample) if step < config.steps else self._fit_appearance(sample)
+        sample = self.views.sample(schedule.views[step], schedule.shrink_factor(step), cropped)
+        with _tensor_cores(self._is_mixed):
+            loss = self._fit_scene(sample) if step < config.steps else self._fit_appearance(sample)
         self.steps_done += 1
         self._limit_sh()
         return loss.detach()
 
     def _photometric(self, pose: Pose, target: Target, sample: Sample) -> tuple[Tensor, Rendering]:
-        rendering = rasterize(self.model.splats(pose, target), sample.view, LOOKS[target])
+        model, view, gain, truth = self.model, sample.view, self._no_gain, sample.truth
+        is_first = target == self.config.appearance
+        if model.corrections is not None:
+            with torch.set_grad_enabled(is_first and self.schedule.corrects(self.steps_done)):
+                moved = model.corrections.pose(sample.index, view.world_to_camera)
+                view, gain = (
+                    replace(view, world_to_camera=moved),
+                    model.corrections.gain(sample.index),
+                )
+        splats, subject = model.splats(pose, target), None
+        if is_first and self.config.rasterizer == "inria":
+            rendering, truth = rasterize_inria(splats, view, LOOKS[target]), truth[:4]
+        else:
+            if len(truth) == 5:
+                subject = gain.new_zeros(1, len(model))
+                subject[:, : model.subject_count].fill_(1)
+                truth = truth if model.subject_count else truth[:4]
+            rendering = rasterize(splats, view, LOOKS[target], extra=subject, room=self.room)
         background = self._backgrounds[self.steps_done]
-        error = photometric_error(rendering, sample.truth, background, self.config.ssim_weight)
+        error = photometric_error(rendering, truth, background, gain, self.config.ssim_weight)
         return error / (sample.whole_size[0] * sample.whole_size[1]), rendering
 
+    def _motion_losses(self, pose: Pose, sample: Sample) -> Iterator[Tensor]:
+        config, model, step = self.config, self.model, self.steps_done
+        if model.field is None or pose.shifts is None:
+            return
+        if config.motion_weight:
+            yield config.motion_weight * pose.shifts.abs().mean()
+        if config.rigidity_weight and pose.nodes is not None:
+            yield config.rigidity_weight * model.field.strain(pose.nodes)
+        if config.outline_weight and sample.inside is not None and self.schedule.is_growing(step):
+            opacity = model.gaussians[f"{config.appearance}_opacity_logit"]
+            subject = (rows[:, : model.subject_count] for rows in (pose.position, opacity))
+            error = outline_error(*subject, sample.view.world_to_camera, sample.inside, step)  # type: ignore[call-arg]
+            yield config.outline_weight * error
+
     def _fit_scene(self, sample: Sample) -> Tensor:
-        step, config, model, schedule = self.steps_done, self.config, self.model, self.schedule
-        if model.deformation is not None and model.field is None and step >= schedule.motion_from:
-            model.deformation.bind(model.gaussians)
-        if self._features is None and (encoded := model.encode()) is not None:
-            self._encoded, self._features = encoded, encoded.detach().requires_grad_()
-        pose = model.pose(self._features, sample.t)
-        photometric, rendering = self._photometric(pose, config.appearance, sample)
-        loss = photometric
-        if pose.shifts is not None and config.motion_weight:
-            loss = loss + config.motion_weight * pose.shifts.abs().mean()
-        if model.field is not None and pose.nodes is not None and config.rigidity_weight:
-            loss = loss + config.rigidity_weight * model.field.strain(pose.nodes)
-        if step < schedule.step_at(config.grow_until):
-            boxes = rendering.boxes
-            rendering.ellipses.register_hook(
-                lambda grad: self.density.observe(grad, boxes, sample.whole_size)
-            )
-        loss.backward()
-        if (
-            self._encoded is not None
-            and self._features is not None
-            and schedule.ends_group(step + 1)
-        ):
-            self._encoded.backward(self._features.grad)
-            self._encoded = self._features = None
+        step, model, schedule = self.steps_done, self.model, self.schedule
+        if model.field is None and step >= schedule.motion_from:
+            model.bind()
+        pose = model.pose(self._features.get(), sample.t)
+        photometric, rendering = self._photometric(pose, self.config.appearance, sample)
+        if schedule.is_growing(step):
+            observe = partial(self.density.observe, boxes=rendering.boxes, size=sample.whole_size)
+            rendering.ellipses.register_hook(observe)
+        sum(self._motion_losses(pose, sample), photometric).backward()
+        if schedule.ends_group(step + 1):
+            self._features.backpropagate()
         self._hold_back_sh(schedule.sh_degree(step))
-        self.optimiser.step(lambda final_share: schedule.decay(step, final_share))
+        decoder_steps = step - schedule.motion_from if model.field else None
+        self.optimiser.step(partial(schedule.decay, step), decoder_steps)
         if schedule.controls_density(step + 1):
             self._control_density(pose)
         if step + 1 in schedule.resets:
@@ -104,9 +146,8 @@ class Trainer:
     def _limit_sh(self) -> None:
         """Cycles clamps these coefficients, which change too slowly to need it at every step."""
         ends = self.config.steps, self.schedule.total_steps
-        if self.model.has_appearance("blender") and (
-            self.steps_done % 50 == 0 or self.steps_done in ends
-        ):
+        is_due = self.steps_done % 50 == 0 or self.steps_done in ends
+        if is_due and self.model.has_appearance("blender"):
             self.model.gaussians["blender_sh_rest"].detach().clamp_(-1, 1)
 
     def _control_density(self, pose: Pose) -> None:
@@ -117,25 +158,22 @@ class Trainer:
         generator = torch.Generator().manual_seed(self.config.seed + self.steps_done)
         self.density.adjust(pose, limit, generator)
         if self.model.field is not None:
-            self.model.field.bind(self.model.gaussians)
+            self.model.bind()
+        self.room.settle()
 
     def _fit_appearance(self, sample: Sample) -> Tensor:
         """Colour and opacity alone, for the target that the geometry was not trained with."""
-        model, first = self.model, self.config.appearance
+        model, first, steps = self.model, self.config.appearance, self.config.steps
         second: Target = "viewer" if first == "blender" else "blender"
         with torch.no_grad():
             if not model.has_appearance(second):
                 for name in APPEARANCE:
                     start = model.gaussians[f"{first}_{name}"].clone()
                     self.optimiser.add_gaussian_parameter(f"{second}_{name}", start)
-            if self._features is None:
-                self._features = model.encode()
-            pose = Pose(*(x.detach() for x in model.pose(self._features, sample.t)[:3]))
+            pose = Pose(*(x.detach() for x in model.pose(self._features.get(), sample.t)[:3]))
         loss, _ = self._photometric(pose, second, sample)
         loss.backward()
-        progress = (self.steps_done - self.config.steps) / (
-            self.schedule.total_steps - self.config.steps
-        )
+        progress = (self.steps_done - steps) / (self.schedule.total_steps - steps)
         self.optimiser.step(lambda _: 1 - 0.9 * progress)
         return loss
 
@@ -143,8 +181,7 @@ class Trainer:
     def preview(self) -> Tensor:
         """RGBA, of the training view nearest to the middle of the clip."""
         sample, target = self.views.sample(self.schedule.from_middle[0]), self.config.appearance
-        features = self.model.encode() if self._features is None else self._features
-        splats = self.model.splats(self.model.pose(features, sample.t), target)
+        splats = self.model.splats(self.model.pose(self.model.encode(), sample.t), target)
         return rasterize(splats, sample.view, LOOKS[target]).rgba
 
     def tensors(self) -> dict[str, Tensor]:

@@ -1,27 +1,32 @@
 """The training pictures, ready for a step to use without touching the host."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from geodgs.camera import Camera
+from geodgs.capture import Frame
 from geodgs.capture.normalisation import Normalisation
-from geodgs.capture.types import Shot
 from geodgs.render import View
 from geodgs.render.view import Box
 
 _CROP_MARGIN = 0.04  # of the image's longer side, to catch limbs that are not yet in place
+_RAYS_INSIDE = 2048
 _SMALLEST_SHRUNK = 64  # px: smaller pictures always train at full size
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True)
+class Sample:
+    index: int
     view: View
-    truth: Tensor  # (4, height, width), premultiplied
+    truth: Tensor  # (4 or 5, height, width): premultiplied RGBA, and the subject's mask if given
     t: Tensor  # (1,)
     whole_size: tuple[int, int]  # width and height before cropping
+    inside: Tensor | None  # (n, 2) slopes of rays that meet the subject
 
 
 def _subject_box(alpha: np.ndarray) -> Box:
@@ -34,24 +39,39 @@ def _subject_box(alpha: np.ndarray) -> Box:
     return left, top, min(xs[-1] + 1 + margin, width), min(ys[-1] + 1 + margin, height)
 
 
+def _rays_inside(mask: np.ndarray, camera: Camera, device: torch.device) -> Tensor | None:
+    """None if the subject is absent, or touches the picture's edge and so may go on beyond it."""
+    ys, xs = np.nonzero(mask > 127)
+    if len(xs) < 8 or np.count_nonzero(mask[1:-1, 1:-1] > 127) < len(xs):
+        return None
+    chosen = np.random.default_rng(0).integers(len(xs), size=_RAYS_INSIDE)
+    slopes = (xs[chosen] + 0.5 - camera.cx) / camera.fx, (ys[chosen] + 0.5 - camera.cy) / camera.fy
+    return torch.tensor(np.column_stack(slopes), dtype=torch.float32, device=device)
+
+
 class TrainingViews:
     def __init__(
         self,
-        shots: Sequence[Shot],
+        frames: Sequence[Frame],
         pixels: Sequence[np.ndarray],
+        masks: Sequence[np.ndarray] | None,
         normalisation: Normalisation,
         device: torch.device,
         resident: bool = True,
     ) -> None:
         """Pictures that are not `resident` on the device are streamed from pinned memory."""
         self.device = device
-        self.cameras = [normalisation.camera(shot.frame.camera) for shot in shots]
-        self.times = np.array([normalisation.time(shot.frame.time) for shot in shots])
+        self.cameras = [normalisation.camera(frame.camera) for frame in frames]
+        self.times = np.array([normalisation.time(frame.time) for frame in frames])
+        self.has_alpha = any(rgba[::4, ::4, 3].min() < 128 for rgba in pixels)
         self._times = torch.tensor(self.times[:, None], dtype=torch.float32, device=device)
-        self._pictures = []
+        self._pictures, self._inside = [], []
         self._framings: dict[tuple[int, int, bool], tuple[View, Box, int]] = {}
         for index, (camera, rgba) in enumerate(zip(self.cameras, pixels, strict=True)):
-            picture = torch.from_numpy(rgba.transpose(2, 0, 1).copy())
+            planes = [*rgba.transpose(2, 0, 1), *([masks[index]] if masks else [])]
+            has_outline = masks or self.has_alpha
+            self._inside.append(_rays_inside(planes[-1], camera, device) if has_outline else None)
+            picture = torch.from_numpy(np.stack(planes))
             self._pictures.append(picture.to(device) if resident else picture.pin_memory())
             boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(rgba[..., 3])}
             for asked in 1, 2:
@@ -68,9 +88,9 @@ class TrainingViews:
         view, (left, top, right, bottom), factor = self._framings[index, shrink_factor, cropped]
         picture = self._pictures[index].to(self.device, non_blocking=True)
         truth = picture[:, top:bottom, left:right].float().mul_(1 / 255)
-        truth[:3].mul_(truth[3:])
+        truth[:3].mul_(truth[3:4])
         if factor > 1:
             truth = functional.avg_pool2d(truth, factor)
         camera = self.cameras[index]
         size = camera.width // factor, camera.height // factor
-        return Sample(view, truth, self._times[index], size)
+        return Sample(index, view, truth, self._times[index], size, self._inside[index])
