@@ -6,6 +6,7 @@ from pathlib import Path
 from geodgs.capture.clip import DEFAULT_FPS, ticks_by_name
 from geodgs.capture.colmap_model import read_cameras, read_images, read_points
 from geodgs.capture.dataset import Dataset, Photo
+from geodgs.capture.images import listed_path
 from geodgs.errors import GeodgsError
 
 _MODEL_FOLDERS = ("", "sparse/", "sparse/*/", "colmap/sparse/*/")
@@ -37,7 +38,7 @@ def read_colmap(folder: Path) -> Dataset:
         _log.warning("using the largest COLMAP model, %s (%d images)", path.parent, len(images))
     cameras_file, points_file = path.with_stem("cameras"), path.with_stem("points3D")
     lenses, pictures = read_cameras(cameras_file), _picture_folder(path)
-    paths = [pictures / name.replace("\\", "/") for name, _, _ in images]
+    paths = [listed_path(pictures, name) for name, _, _ in images]
     photos = []
     for (name, lens, pose), image, tick in zip(images, paths, ticks_by_name(paths), strict=True):
         if lens not in lenses:

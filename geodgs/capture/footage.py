@@ -15,6 +15,7 @@ from geodgs.capture.solve.types import Views
 from geodgs.capture.types import Frame, Report, Selection
 from geodgs.capture.workspace import (
     MANIFEST,
+    SCRATCH_PREFIX,
     Footage,
     Recipe,
     clear,
@@ -98,7 +99,7 @@ def prepare(
 
     clear(workspace)
     # Beside the frames, since the system's temporary folder may be held in memory.
-    with TemporaryDirectory(prefix=".solve", dir=workspace) as scratch:
+    with TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=workspace) as scratch:
         views = Views(Path(scratch), len(indices), fit_within(clip.size, _SOLVE_SIZE))
         for frame, rgba in enumerate(clip.stream(indices, max(size, views.size))):
             report("decode", frame, len(indices))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
@@ -77,6 +78,13 @@ def list_images(folder: Path) -> list[Path]:
     paths = (p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.is_file())
     visible = (path for path in paths if not path.name.startswith("."))
     return sorted(visible, key=lambda path: natural_order(path.name))
+
+
+def listed_path(folder: Path, name: str) -> Path:
+    """The file that a dataset names, perhaps with Windows' separators or macOS's accents."""
+    path = folder / name.replace("\\", "/")
+    spellings = (folder / normalize(form, name).replace("\\", "/") for form in ("NFC", "NFD"))
+    return next((each for each in (path, *spellings) if each.exists()), path)
 
 
 def fit_within(size: tuple[int, int], longest: int | None) -> tuple[int, int]:

@@ -81,7 +81,7 @@ class Distortion(Record):
 
     def _camera(self, zoom: float, camera_to_world: np.ndarray) -> Camera:
         grid = self.model_dump(include=_GRID) | {"fx": self.fx * zoom, "fy": self.fy * zoom}
-        return Camera(**grid, camera_to_world=camera_to_world.tolist())
+        return Camera.model_validate(grid | {"camera_to_world": camera_to_world})
 
 
 def _rays(camera: Camera, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 from geodgs.capture.cameras_file import Pose
 from geodgs.capture.clip import DEFAULT_FPS, ticks_by_name
 from geodgs.capture.dataset import Dataset, Photo
-from geodgs.capture.images import IMAGE_SUFFIXES, image_size
+from geodgs.capture.images import IMAGE_SUFFIXES, image_size, listed_path
 from geodgs.capture.lens import Distortion
 from geodgs.errors import GeodgsError
 from geodgs.files import read_json, validate
@@ -62,13 +62,9 @@ class _Transforms(_Lens):
     test_filenames: list[str] | None = None
 
 
-def _beside(origin: Path, name: str) -> Path:
-    return origin.parent / name.replace("\\", "/")
-
-
 def _image(origin: Path, name: str) -> Path:
-    path = _beside(origin, name)
-    return path if path.suffix.lower() in IMAGE_SUFFIXES else path.parent / f"{path.name}.png"
+    has_suffix = Path(name).suffix.lower() in IMAGE_SUFFIXES
+    return listed_path(origin.parent, name if has_suffix else f"{name}.png")
 
 
 def _lens(lens: _Lens, image: Path, origin: Path) -> Distortion:
@@ -150,5 +146,9 @@ def read_transforms(path: Path) -> Dataset:
     train = named(main.train_filenames) or [photo for photo in photos if photo not in test]
     if not train:
         raise GeodgsError(f"{path} leaves no frames for training")
-    cloud = _points(_beside(path, main.ply_file_path)) if main.ply_file_path else (None, None)
+    cloud = (
+        _points(listed_path(path.parent, main.ply_file_path))
+        if main.ply_file_path
+        else (None, None)
+    )
     return Dataset(train, test, paths, main.fps, photos, *cloud)

@@ -39,6 +39,8 @@ def _timestamps(path: Path) -> list[int]:
     with _opened(path) as (container, stream):
         stamps, end, is_cut = set(), 0.0, False
         for packet in container.demux():
+            if packet.size and packet.pts is None and packet.stream is stream:
+                raise GeodgsError(f"{path} has frames without a time: export it as .mp4 or .mov")
             if packet.pts is None or not packet.size:
                 continue
             end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
@@ -51,7 +53,7 @@ def _timestamps(path: Path) -> list[int]:
             f"{path} is truncated: it ends at {end:.1f} s of {promised:.1f} s; copy it again"
         )
     if not stamps:
-        raise GeodgsError(f"{path} has no frames with timestamps: export it as .mp4 or .mov")
+        raise GeodgsError(f"{path} is truncated or empty: it has no frames")
     return sorted(stamps)
 
 

@@ -1,5 +1,6 @@
 """A run's footage folder: the prepared frames and their cameras, which outlive the source."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from geodgs.capture.types import CameraMotion, Capture, Frame, Shot
 from geodgs.files import Document, Record, atomic_path
 
 MANIFEST = "footage.json"
+SCRATCH_PREFIX = ".geodgs-solve"
 
 
 class Recipe(Record):
@@ -97,3 +99,5 @@ def clear(workspace: Path) -> None:
     for pattern in ("frame_[0-9]*.png", "mask_[0-9]*.png"):
         for path in workspace.glob(pattern):
             path.unlink()
+    for abandoned in workspace.glob(f"{SCRATCH_PREFIX}*"):
+        shutil.rmtree(abandoned)

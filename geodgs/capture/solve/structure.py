@@ -100,7 +100,9 @@ def reconstruct(
     database = scratch / "matches.db"
     report("solve", 0, _STEPS)
     _write_database(database, size, features, pairs)
-    pycolmap.calibrate_view_graph(database, pycolmap.ViewGraphCalibrationOptions(random_seed=0))
+    # Its default would drop the thin pairs that hold a blurred or plain stretch together.
+    calibration = pycolmap.ViewGraphCalibrationOptions(random_seed=0, relpose_min_num_inliers=15)
+    pycolmap.calibrate_view_graph(database, calibration)
     report("solve", 1, _STEPS)
     options = pycolmap.GlobalPipelineOptions(random_seed=0)
     options.mapper.keep_max_num_tracks = max(_TRACKS_PER_KEYFRAME * len(features), 1000)
