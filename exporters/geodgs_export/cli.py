@@ -9,9 +9,14 @@ from typer import Argument, Option
 
 from geodgs.console import DeviceOption, ProgressOption, console, run_command
 from geodgs.errors import GeodgsError
+from geodgs.progress import Progress
 
 _log = logging.getLogger("geodgs.export")
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
+
+
+class _Stopped(Exception):
+    """Unwinds a bake, which drops the file that it was writing."""
 
 
 def _default_run() -> Path:
@@ -37,18 +42,32 @@ def export(
     output: Annotated[
         Path | None, Option("-o", "--output", help="Default: RUN/bake, or RUN/bake-viewer.")
     ] = None,
-    file_format: Annotated[Literal["ply"], Option("--format")] = "ply",
+    file_format: Annotated[
+        Literal["ply", "usd"], Option("--format", help="usd is smaller and plays faster.")
+    ] = "ply",
+    layers: Annotated[
+        Literal["merged", "split", "subject"] | None,
+        Option(
+            help="split writes the static layer once; subject leaves it out. "
+            "Default: merged for ply, split for usd."
+        ),
+    ] = None,
     target: Annotated[
         Literal["blender", "viewer"], Option("--for", help="Chooses the colours and the axes.")
     ] = "blender",
+    plate: Annotated[
+        bool, Option("--plate", help="Add the undistorted footage, and a map of the lens.")
+    ] = False,
+    proxy: Annotated[bool, Option("--proxy", help="Add meshes that can catch shadows.")] = False,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace a bake of another run or other settings.")
     ] = False,
     device: DeviceOption = "auto",
     progress: ProgressOption = "bar",
 ) -> None:
-    """Bake a run into one file of Gaussian splats for each frame."""
+    """Bake a run into files of Gaussian splats that other programs play."""
     with console(progress) as link:
+        link.listen_for_stop()
         if run is None:
             run = _default_run()
             _log.info("Baking %s", run.resolve())
@@ -56,14 +75,30 @@ def export(
         from geodgs_export.bake import bake
 
         output = output or run / ("bake" if target == "blender" else "bake-viewer")
-        manifest = bake(
-            load_run(run, device),
-            output,
-            frames=frames,
-            target=target,
-            overwrite=overwrite,
-            report=link.report,
-        )
+
+        def report(news: Progress) -> None:
+            link.report(news)
+            if link.stop.is_set():
+                raise _Stopped
+
+        try:
+            manifest = bake(
+                load_run(run, device),
+                output,
+                frames=frames,
+                file_format=file_format,
+                layers=layers,
+                target=target,
+                plate=plate,
+                proxy=proxy,
+                overwrite=overwrite,
+                report=report,
+            )
+        except _Stopped:
+            link.close_bar()
+            _log.info("Stopped: the same command completes %s", output)
+            link.event("stopped", path=output.absolute())
+            return
         link.close_bar()
         _log.info("Wrote %d frames to %s", len(manifest.frames), output)
         link.event("done", path=output.absolute())

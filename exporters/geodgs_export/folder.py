@@ -9,7 +9,7 @@ from geodgs.errors import GeodgsError
 from geodgs_export.manifest import MANIFEST_NAME, Manifest
 
 
-def claim(folder: Path, manifest: Manifest, file_size: int, overwrite: bool) -> None:
+def claim(folder: Path, manifest: Manifest, sizes: dict[str, int], overwrite: bool) -> None:
     """Writes the manifest before the frames, so that even an interrupted bake owns its files."""
     path = folder / MANIFEST_NAME
     folder.mkdir(parents=True, exist_ok=True)
@@ -26,10 +26,8 @@ def claim(folder: Path, manifest: Manifest, file_size: int, overwrite: bool) -> 
                 f"{folder} holds a bake of another run or with other settings: "
                 "choose another -o, or pass --overwrite"
             )
-        needed, free = (
-            len(manifest.file_names() - present) * file_size,
-            shutil.disk_usage(folder).free,
-        )
+        needed = sum(size for name, size in sizes.items() if name not in present)
+        free = shutil.disk_usage(folder).free
         if needed > free:
             raise GeodgsError(
                 f"the bake needs {needed / 1e6:,.0f} MB, and {folder} has {free / 1e6:,.0f} MB free"
@@ -41,3 +39,5 @@ def claim(folder: Path, manifest: Manifest, file_size: int, overwrite: bool) -> 
             frames = {frame.index: frame for frame in old.frames + manifest.frames}
             manifest = manifest.replace(frames=[frames[index] for index in sorted(frames)])
         manifest.write(path)
+    for parent in {(folder / name).parent for name in sizes}:
+        parent.mkdir(exist_ok=True)

@@ -29,8 +29,14 @@ def _properties(sh_rest_rows: int) -> dict[str, list[str]]:
     }
 
 
+def require_finite(**attributes: torch.Tensor) -> None:
+    for name, rows in attributes.items():
+        if not rows.sum().isfinite():
+            raise GeodgsError(f"the splats' {name} is not finite, so the run is damaged")
+
+
 class PlyWriter:
-    """Writes poses of one set of splats. Colour and opacity, most of the bytes, are laid out once."""
+    """Writes poses of one set of splats. Their colours, most of the bytes, are laid out once."""
 
     def __init__(self, splats: Splats) -> None:
         properties = _properties(len(splats.sh_rest))
@@ -46,9 +52,8 @@ class PlyWriter:
         return self._table.nbytes + 2048
 
     def _fill(self, **attributes: torch.Tensor) -> None:
+        require_finite(**attributes)
         for name, rows in attributes.items():
-            if not rows.sum().isfinite():
-                raise GeodgsError(f"the splats' {name} is not finite, so the run is damaged")
             self._columns[name].copy_(rows.detach().cpu().T)
 
     def write(self, splats: Splats, path: Path) -> None:

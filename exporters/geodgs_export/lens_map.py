@@ -1,0 +1,43 @@
+"""The map that bends a render through the footage's lens."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from scipy.interpolate import RectBivariateSpline
+
+from geodgs.capture.lens import Distortion
+from geodgs.files import atomic_path
+
+_SAMPLES = 65  # a side; a lens is smooth enough to interpolate between them
+_MAX_OVERSCAN = 3
+
+
+class LensMap:
+    """For each pixel of the source, its place in the undistorted picture."""
+
+    def __init__(self, lens: Distortion) -> None:
+        self._size = np.array([lens.width, lens.height])
+        self._x, self._y = (np.linspace(0, side, _SAMPLES) for side in self._size)
+        pixels = np.stack(np.meshgrid(self._x, self._y), -1)
+        camera = lens.pinhole(np.eye(4))
+        focal, centre = np.array([camera.fx, camera.fy]), np.array([camera.cx, camera.cy])
+        limit = _MAX_OVERSCAN * self._size / 2 / focal
+        rays = np.zeros((_SAMPLES, _SAMPLES, 3))
+        rays[..., 2] = 1
+        for _ in range(300):  # the model has no inverse in closed form
+            step = 0.5 * (pixels - lens.project(rays)) / [lens.fx, lens.fy]
+            rays[..., :2] = np.clip(rays[..., :2] + step, -limit, limit)
+        self._from_middle = (rays[..., :2] * focal + centre) / self._size - 0.5
+        self.overscan = max(1.0, round(2 * float(np.abs(self._from_middle).max()) + 0.002, 3))
+
+    def write(self, path: Path) -> None:
+        """A 16-bit ST map: red is 0 at the widened picture's left, green is 0 at its bottom."""
+        x, y = (np.arange(side) + 0.5 for side in self._size)
+        across, down = (
+            RectBivariateSpline(self._y, self._x, self._from_middle[..., i] / self.overscan)(y, x)
+            for i in range(2)
+        )
+        bgr = np.stack([np.ones_like(down), 0.5 - down, 0.5 + across], -1).clip(0, 1)
+        with atomic_path(path) as partial:  # Pillow writes no 16-bit colour
+            partial.write_bytes(cv2.imencode(".png", (bgr * 65535).round().astype("u2"))[1].data)
