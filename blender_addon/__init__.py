@@ -1,13 +1,13 @@
-"""The geodgs Blender extension. Imports are lazy so that `bake` can be used without bpy."""
+"""The geodgs Blender extension. Imports are lazy so that parts of it can run without bpy."""
 
 
 def register() -> None:
-    from . import import_operator
+    from . import registration
 
-    import_operator.register()
+    registration.register()
 
 
 def unregister() -> None:
-    from . import import_operator
+    from . import registration
 
-    import_operator.unregister()
+    registration.unregister()

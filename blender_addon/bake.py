@@ -1,21 +1,20 @@
-"""Read and check a bake: a folder with a manifest and one file per layer and frame. No bpy here."""
+"""A bake, as its manifest describes it. No bpy here."""
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+from .errors import Problem
+from .numbered import Files
 
 MANIFEST_NAME = "manifest.json"
 NEWEST_VERSION = 1
 # Blender keeps frames and node values in float32, which counts exactly up to here.
 MAX_FRAME_INDEX = 2**24
 FLOAT32_MAX = 3.4e38
-
-
-class BakeError(Exception):
-    """A bake cannot be used. The message is written for the user."""
 
 
 @dataclass(frozen=True)
@@ -30,44 +29,113 @@ class Camera:
     cy: float
     opencv_to_world: tuple[tuple[float, ...], ...]
 
+    def reframed(self, width: int, height: int, overscan: float) -> "Camera":
+        """On another pixel grid, and seeing `overscan` times as much about the picture's centre."""
+        x, y = width / self.width / overscan, height / self.height / overscan
+        cx = width / 2 + (self.cx - self.width / 2) * x
+        cy = height / 2 + (self.cy - self.height / 2) * y
+        return replace(
+            self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=cx, cy=cy
+        )
+
 
 @dataclass(frozen=True)
 class Frame:
     index: int
-    camera: Camera
+    source_index: int
 
 
 @dataclass(frozen=True)
 class Layer:
     name: str
-    prefix: str
+    files: Files
+    motion_prim: str | None = None  # in the bake's USD file
 
-    def file_name(self, index: int) -> str:
-        return f"{self.prefix}{index:04d}.ply"
+    @property
+    def moves(self) -> bool:
+        return bool(self.files.digits or self.motion_prim)
 
 
 @dataclass(frozen=True)
 class Bake:
-    folder: Path
+    anchor: Path  # the file that a .blend remembers, and finds the others beside
     name: str
-    fps: float
     up: str
-    blending: str
+    sh_degree: int
     layers: tuple[Layer, ...]
     frames: tuple[Frame, ...]
+    cameras: tuple[Camera, ...] = ()  # one for each frame, or none
+    fps: float | None = None
+    blending: str | None = None
+    usd: Files | None = None
+    plate: Files | None = None
+    lens_map: Files | None = None
+    overscan: float = 1.0
+    proxies: tuple[Files, ...] = ()
 
-    def scene_frame(self, frame: Frame, start_frame: int) -> int:
-        return start_frame + frame.index - self.frames[0].index
+    @property
+    def length(self) -> int:
+        """In frames, gaps included."""
+        return self.frames[-1].index - self.frames[0].index + 1
+
+    def path(self, files: Files) -> Path:
+        """The first frame's file."""
+        return self.anchor.parent / files.name(self.frames[0].index)
+
+    def file_names(self) -> list[str]:
+        optional = filter(None, (self.usd, self.plate, self.lens_map))
+        groups = [*(layer.files for layer in self.layers), *optional, *self.proxies]
+        return list(dict.fromkeys(g.name(frame.index) for g in groups for frame in self.frames))
+
+    def gaps(self) -> list[range]:
+        between = (range(a.index + 1, b.index) for a, b in pairwise(self.frames))
+        return [gap for gap in between if gap]
 
 
-def read_bake(path: Path) -> Bake:
-    """Read the bake that `path` names: its folder, its manifest or any other file in it."""
+def read_manifest(path: Path) -> Bake:
     try:
-        folder = (path.parent if path.is_file() else path).resolve(strict=True)
-        bake = _read_manifest(folder / MANIFEST_NAME)
-        _check_frame_files(bake)
-    except OSError as error:
-        raise BakeError(f"Cannot read {error.filename}: {error.strerror}") from error
+        manifest = json.loads(path.read_text("utf-8-sig"))
+        _choice(manifest, "format", "geodgs-bake")
+        version = _integer(manifest, "version", lowest=1)
+        if version > NEWEST_VERSION:
+            raise Problem(
+                f"{path} has version {version}, but this add-on reads up to version "
+                f"{NEWEST_VERSION}: update the add-on"
+            )
+        return _parse_bake(manifest, path)
+    except json.JSONDecodeError as error:
+        raise Problem(f"{path} is not valid JSON: {error}") from error
+    except ValueError as error:
+        raise Problem(f"{path} is not a valid bake manifest: {error}") from error
+
+
+def _parse_bake(manifest: dict[str, Any], path: Path) -> Bake:
+    frames, lens = _entries(manifest, "frames"), manifest.get("lens")
+    bake = Bake(
+        anchor=path,
+        name=_text(_field(manifest, "run", dict), "name"),
+        up=_choice(_field(manifest, "axes", dict), "up", "+Z", "-Y"),
+        sh_degree=_integer(manifest, "sh_degree", lowest=0, highest=3),
+        layers=tuple(map(_parse_layer, _entries(manifest, "layers"))),
+        frames=tuple(
+            Frame(_integer(entry, "index", lowest=0), _integer(entry, "source_index", lowest=0))
+            for entry in frames
+        ),
+        cameras=tuple(parse_camera(_field(entry, "camera", dict)) for entry in frames),
+        fps=_positive(manifest, "fps"),
+        blending=_choice(manifest, "blending", "linear", "srgb"),
+        usd=_parse_files(manifest["usd"]) if manifest.get("usd") else None,
+        plate=_parse_files(manifest["plate"]) if manifest.get("plate") else None,
+        lens_map=_parse_files(_text(lens, "map")) if lens else None,
+        overscan=_positive(lens, "overscan") if lens else 1.0,
+        proxies=tuple(
+            map(_parse_files, _entries(manifest, "proxies") if manifest.get("proxies") else ())
+        ),
+    )
+    if any(earlier.index >= later.index for earlier, later in pairwise(bake.frames)):
+        raise ValueError('"frames" must be sorted by index, without repeats')
+    if not bake.usd and any(layer.motion_prim for layer in bake.layers):
+        raise ValueError('a layer has a "motion_prim", but there is no "usd"')
     return bake
 
 
@@ -89,60 +157,17 @@ def parse_camera(entry: object) -> Camera:
     )
 
 
-def _read_manifest(path: Path) -> Bake:
-    if not path.is_file():
-        raise BakeError(f"No {MANIFEST_NAME} in {path.parent}: choose a geodgs-export folder")
-    try:
-        manifest = json.loads(path.read_text("utf-8-sig"))
-        _choice(manifest, "format", "geodgs-bake")
-        version = _integer(manifest, "version", lowest=1)
-        if version > NEWEST_VERSION:
-            raise BakeError(
-                f"{path} has version {version}, but this add-on reads up to version "
-                f"{NEWEST_VERSION}: update the add-on"
-            )
-        return Bake(
-            folder=path.parent,
-            name=_text(_field(manifest, "run", dict), "name"),
-            fps=_positive(manifest, "fps"),
-            up=_choice(_field(manifest, "axes", dict), "up", "+Z", "-Y"),
-            blending=_choice(manifest, "blending", "linear", "srgb"),
-            layers=tuple(map(_parse_layer, _entries(manifest, "layers"))),
-            frames=_parse_frames(_entries(manifest, "frames")),
-        )
-    except json.JSONDecodeError as error:
-        raise BakeError(f"{path} is not valid JSON: {error}") from error
-    except ValueError as error:
-        raise BakeError(f"{path} is not a valid bake manifest: {error}") from error
+def _parse_layer(entry: Any) -> Layer:
+    files = _parse_files(_text(entry, "files"))
+    motion_prim = _text(entry, "motion_prim") if entry.get("motion_prim") else None
+    return Layer(_text(entry, "name"), files, motion_prim)
 
 
-def _parse_layer(entry: object) -> Layer:
-    _choice(entry, "format", "ply")
-    prefix = _text(entry, "prefix")
-    # Windows' separators are refused everywhere, since a .blend travels between systems.
-    if re.search(r"[/\\:]", prefix):
-        raise ValueError(f'"prefix" must stay inside the bake folder, but is {prefix!r}')
-    return Layer(name=_text(entry, "name"), prefix=prefix)
-
-
-def _parse_frames(entries: list[object]) -> tuple[Frame, ...]:
-    frames = tuple(
-        Frame(_integer(entry, "index", lowest=0), parse_camera(_field(entry, "camera", dict)))
-        for entry in entries
-    )
-    if any(earlier.index >= later.index for earlier, later in pairwise(frames)):
-        raise ValueError('"frames" must be sorted by index, without repeats')
-    return frames
-
-
-def _check_frame_files(bake: Bake) -> None:
-    names = [layer.file_name(frame.index) for layer in bake.layers for frame in bake.frames]
-    missing = [name for name in names if not (bake.folder / name).is_file()]
-    if missing:
-        raise BakeError(
-            f"{bake.folder} is missing {len(missing)} of its {len(names)} frame files, "
-            f"starting with {missing[0]}"
-        )
+def _parse_files(text: object) -> Files:
+    match = re.fullmatch(r"((?:[\w-]+/)?[\w-]+)(####)?(\.\w+)", str(text))
+    if not match:
+        raise ValueError(f"{text!r} does not name files inside the bake folder")
+    return Files(match[1], 4, match[3]) if match[2] else Files(match[0])
 
 
 def _field(entry: object, key: str, kind: type) -> Any:
@@ -175,10 +200,10 @@ def _choice(entry: object, key: str, *allowed: str) -> str:
     return value
 
 
-def _integer(entry: object, key: str, lowest: int) -> int:
+def _integer(entry: object, key: str, lowest: int, highest: int = MAX_FRAME_INDEX) -> int:
     value: int = _field(entry, key, int)
-    if not lowest <= value <= MAX_FRAME_INDEX:
-        raise ValueError(f'"{key}" must be from {lowest} to {MAX_FRAME_INDEX}, not {value}')
+    if not lowest <= value <= highest:
+        raise ValueError(f'"{key}" must be from {lowest} to {highest}, not {value}')
     return value
 
 

@@ -1,12 +1,12 @@
 """Blender cameras from a bake's cameras."""
 
-from itertools import pairwise
+from collections.abc import Sequence
 
 import bpy
-from bpy_extras.anim_utils import action_get_channelbag_for_slot
 from mathutils import Matrix
 
 from .bake import Bake, Camera
+from .rig import play
 
 BLENDER_TO_OPENCV_AXES = Matrix.Diagonal((1.0, -1.0, -1.0, 1.0))
 
@@ -16,37 +16,42 @@ def new_camera(name: str, camera: Camera) -> bpy.types.Object:
     data = bpy.data.cameras.new(name)
     data.sensor_fit = "HORIZONTAL"
     # A solved scene has no real scale, so the subject can be nearer than the default 0.1.
-    data.clip_start = 0.01
+    data.clip_start, data.clip_end = 0.01, 100_000
+    data.display_size = 0.3
     camera_object = bpy.data.objects.new(name, data)
     camera_object.rotation_mode = "QUATERNION"
     _pose(camera_object, camera)
     return camera_object
 
 
-def new_animated_camera(name: str, bake: Bake, start_frame: int) -> bpy.types.Object:
-    """Make an unlinked camera object, in the bake's axes, with a key on every baked frame."""
-    camera_object = new_camera(name, bake.frames[0].camera)
-    for frame in bake.frames:
-        _pose(camera_object, frame.camera)
-        scene_frame = bake.scene_frame(frame, start_frame)
-        for path in ("location", "rotation_quaternion"):
-            camera_object.keyframe_insert(path, frame=scene_frame)
-        for path in ("lens", "shift_x", "shift_y"):
-            camera_object.data.keyframe_insert(path, frame=scene_frame)
-    _hold_across_gaps(camera_object.animation_data)
-    _hold_across_gaps(camera_object.data.animation_data)
+def new_moving_camera(
+    name: str, root: bpy.types.Object, bake: Bake, cameras: Sequence[Camera]
+) -> bpy.types.Object:
+    """Make an unlinked camera object, in the bake's axes, that follows the root's timing."""
+    camera_object = new_camera(name, cameras[0])
+    data = camera_object.data
+    channels = [
+        *((camera_object, "location", i) for i in range(3)),
+        *((camera_object, "rotation_quaternion", i) for i in range(4)),
+        *((data, path, -1) for path in ("lens", "shift_x", "shift_y")),
+    ]
+    rows = []
+    for camera in cameras:
+        _pose(camera_object, camera)
+        pose = *camera_object.location, *camera_object.rotation_quaternion
+        rows.append((*pose, data.lens, data.shift_x, data.shift_y))
+    for (owner, path, index), values in zip(channels, zip(*rows, strict=True), strict=True):
+        if len(set(values)) > 1:
+            play(owner, path, root, bake, values, smooth=True, index=index)
     return camera_object
-
-
-def pixel_aspect(camera: Camera) -> tuple[float, float]:
-    return max(1.0, camera.fy / camera.fx), max(1.0, camera.fx / camera.fy)
 
 
 def match_output(render: bpy.types.RenderSettings, camera: Camera) -> None:
     """Set the parts of a camera that Blender keeps on the scene."""
     render.resolution_x, render.resolution_y = camera.width, camera.height
     render.resolution_percentage = 100
-    render.pixel_aspect_x, render.pixel_aspect_y = pixel_aspect(camera)
+    render.pixel_aspect_x = max(1.0, camera.fy / camera.fx)
+    render.pixel_aspect_y = max(1.0, camera.fx / camera.fy)
 
 
 def _pose(camera_object: bpy.types.Object, camera: Camera) -> None:
@@ -58,9 +63,3 @@ def _pose(camera_object: bpy.types.Object, camera: Camera) -> None:
     data.lens = camera.fx * data.sensor_width / camera.width
     data.shift_x = (camera.width / 2 - camera.cx) / camera.width
     data.shift_y = (camera.cy - camera.height / 2) / camera.width * camera.fx / camera.fy
-
-
-def _hold_across_gaps(animation: bpy.types.AnimData) -> None:
-    for curve in action_get_channelbag_for_slot(animation.action, animation.action_slot).fcurves:
-        for key, next_key in pairwise(curve.keyframe_points):
-            key.interpolation = "CONSTANT" if next_key.co.x - key.co.x > 1 else "LINEAR"

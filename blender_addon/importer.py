@@ -1,63 +1,74 @@
-"""Put a checked bake into a scene, and find the scene settings that do not suit it."""
+"""Put a checked bake into a scene, and say what the user should know about it."""
 
 import math
-from contextlib import suppress
 
 import bpy
 
-from .bake import MANIFEST_NAME, Bake
-from .camera import new_animated_camera
-from .ply_playback import new_ply_sequence
+from . import rig
+from .bake import Bake
+from .camera import new_moving_camera
+from .errors import Problem
+from .playback import HAS_NATIVE_SPLATS, new_layer
 
-UPRIGHT_X_ROTATION = {"+Z": 0.0, "-Y": -math.pi / 2}
+QUAD_BOUNCES = 1024  # Cycles' limit; a ray crosses hundreds of quads
 
 
-def add_bake(context: bpy.types.Context, bake: Bake, start_frame: int, add_camera: bool) -> None:
-    """Add one object per layer. The first becomes active, and is the parent of all the rest."""
-    manifest_blend_path = _manifest_blend_path(context, bake)
-    root, *children = (
-        new_ply_sequence(f"{bake.name} {layer.name}", bake, layer, start_frame, manifest_blend_path)
-        for layer in bake.layers
-    )
-    root.rotation_euler.x = UPRIGHT_X_ROTATION[bake.up]
-    context.collection.objects.link(root)
-    if add_camera:
-        children.append(new_animated_camera(f"{bake.name} camera", bake, start_frame))
-    for child in children:
-        child.parent = root
-        context.collection.objects.link(child)
-    if add_camera and context.scene.camera is None:
-        context.scene.camera = children[-1]
+def add_bake(
+    context: bpy.types.Context, bake: Bake, start_frame: int, up: str, add_camera: bool
+) -> bpy.types.Object:
+    """Add a collection with a parent object, which becomes active, and one child for each layer."""
+    if bake.usd and not bpy.app.build_options.usd:
+        raise Problem("This build of Blender cannot read USD: bake with --format ply")
+    collection = new_collection(bake.name, "sequence", context.scene.collection)
+    root = rig.new_root(bake, start_frame, up)
+    collection.objects.link(root)
 
-    for selected in context.selected_objects:
+    box = rig.adopt(bpy.data.objects.new(f"{root.name} crop box", None), "crop", root, collection)
+    box.empty_display_type = "CUBE"
+    rig.drive(box, "hide_viewport", root, "not crop", crop="crop")
+    splats = new_collection(f"{root.name} splats", "splats", collection)
+    for layer in bake.layers:
+        role = "moving" if layer.moves else "static"
+        item = rig.adopt(new_layer(root, bake, layer, box), role, root, splats)
+        item.visible_shadow = layer.moves  # a background's sky would shut out the sun
+    if add_camera and bake.cameras:
+        camera = new_moving_camera(f"{root.name} camera", root, bake, bake.cameras)
+        rig.adopt(camera, "camera", root, collection)
+        context.scene.camera = context.scene.camera or camera
+
+    for selected in context.view_layer.objects.selected[:]:
         selected.select_set(False)
     root.select_set(True)
     context.view_layer.objects.active = root
+    return root
 
 
-def mismatches(scene: bpy.types.Scene, bake: Bake) -> list[str]:
+def new_collection(name: str, role: str, parent: bpy.types.Collection) -> bpy.types.Collection:
+    collection = bpy.data.collections.new(name)
+    collection[rig.ROLE] = role
+    parent.children.link(collection)
+    return collection
+
+
+def remarks(scene: bpy.types.Scene, bake: Bake) -> list[str]:
     """Say why the bake will not play or look in this scene as it was trained."""
-    notes = []
-    scene_fps = scene.render.fps / scene.render.fps_base
-    if not math.isclose(scene_fps, bake.fps, rel_tol=1e-4):
-        notes.append(f"The bake is {bake.fps:g} fps, but the scene plays at {scene_fps:g} fps")
-    if bake.blending != "linear":
+    notes, unmatched = [], []
+    if gaps := bake.gaps():
+        first = f"{gaps[0][0]} to {gaps[0][-1]}" if len(gaps[0]) > 1 else gaps[0][0]
+        more = f", and {len(gaps) - 1} more gaps" if len(gaps) > 1 else ""
+        notes.append(f"There is no frame {first}{more}")
+    if bake.blending == "srgb":
         notes.append(
             "The bake is made for sRGB blending, but Blender blends in linear light: "
             "export it with --for blender"
         )
+    scene_fps = scene.render.fps / scene.render.fps_base
+    if bake.fps and not math.isclose(scene_fps, bake.fps, rel_tol=1e-4):
+        unmatched.append(f"frame rate ({scene_fps:g} fps, for a bake of {bake.fps:g} fps)")
     if scene.view_settings.view_transform != "Standard":
-        notes.append(
-            f"The view transform is {scene.view_settings.view_transform}: "
-            "choose Standard to see the trained colours"
-        )
+        unmatched.append(f"view transform ({scene.view_settings.view_transform})")
+    if not HAS_NATIVE_SPLATS and scene.cycles.transparent_max_bounces < QUAD_BOUNCES // 4:
+        unmatched.append("transparent bounces")
+    if unmatched:
+        notes.append(f"Set Up Shot will match the scene's {' and '.join(unmatched)}")
     return notes
-
-
-def _manifest_blend_path(context: bpy.types.Context, bake: Bake) -> str:
-    path = str(bake.folder / MANIFEST_NAME)
-    # In an unsaved file, Blender makes the path relative at the first save.
-    if bpy.data.is_saved and context.preferences.filepaths.use_relative_paths:
-        with suppress(ValueError):  # Windows has no relative path to another drive.
-            path = bpy.path.relpath(path)
-    return path

@@ -1,59 +1,103 @@
-"""A small vocabulary for building Geometry Nodes trees."""
+"""A small vocabulary for building node trees."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from typing import Any
 
 import bpy
 
+Socket = bpy.types.NodeSocket
+IS_BLENDER_4 = bpy.app.version < (5, 0)
+
 
 class Tree:
-    """A new node group with a geometry output."""
+    """Adds nodes to a tree, and remembers which are its own."""
 
-    def __init__(self, name: str, **input_socket_types: str) -> None:
-        self.group = bpy.data.node_groups.new(name, "GeometryNodeTree")
-        interface = self.group.interface
-        interface.new_socket("Geometry", in_out="OUTPUT", socket_type="NodeSocketGeometry")
-        for key, socket_type in input_socket_types.items():
-            interface.new_socket(_socket_name(key), in_out="INPUT", socket_type=socket_type)
-        self.inputs = self.group.nodes.new("NodeGroupInput").outputs
+    def __init__(self, group: bpy.types.NodeTree) -> None:
+        self.group = group
+        self.nodes: list[bpy.types.Node] = []
 
     def node(self, node_type: str, **properties: object) -> bpy.types.Node:
         node = self.group.nodes.new(node_type)
         for name, value in properties.items():
             setattr(node, name, value)
+        self.nodes.append(node)
         return node
 
     def feed(self, node: bpy.types.Node, *values: object) -> bpy.types.NodeOutputs:
-        """Link or set the node's inputs in order, and return its outputs."""
-        for socket, value in zip(node.inputs, values, strict=False):
-            if isinstance(value, bpy.types.NodeSocket):
+        """Link or set the node's inputs in order, passing over None, and return its outputs."""
+        for socket, value in zip((s for s in node.inputs if s.enabled), values, strict=False):
+            if isinstance(value, Socket):
                 self.group.links.new(value, socket)
-            else:
+            elif value is not None:
                 socket.default_value = value
         return node.outputs
 
-    def call(self, node_type: str, *values: object, **properties: object) -> bpy.types.NodeSocket:
+    def call(self, node_type: str, *values: object, **properties: object) -> Socket:
         """Add and feed a node, and return its first output."""
-        return self.feed(self.node(node_type, **properties), *values)[0]
+        outputs = self.feed(self.node(node_type, **properties), *values)
+        return next(socket for socket in outputs if socket.enabled)
 
-    def math(self, operation: str, *values: object) -> bpy.types.NodeSocket:
+    def math(self, operation: str, *values: object) -> Socket:
         return self.call("ShaderNodeMath", *values, operation=operation)
 
-    def finish(self, geometry: bpy.types.NodeSocket) -> bpy.types.NodeTree:
-        self.feed(self.node("NodeGroupOutput"), geometry)
-        self._arrange_in_columns()
-        return self.group
+    def vector(self, operation: str, *values: object) -> Socket:
+        return self.call("ShaderNodeVectorMath", *values, operation=operation)
 
-    def _arrange_in_columns(self) -> None:
-        columns: dict[str, int] = {}
+    def arrange(self, left: float = 0, top: float = 0) -> None:
+        sources = defaultdict(list)
+        for link in self.group.links:
+            sources[link.to_node].append(link.from_node)
+        columns: dict[bpy.types.Node, int] = {}
         heights: Counter[int] = Counter()
         # Creation order is a dependency order, since a node is fed by earlier ones.
-        for node in self.group.nodes:
-            sources = [link.from_node.name for link in self.group.links if link.to_node == node]
-            column = max((columns[source] + 1 for source in sources), default=0)
-            columns[node.name] = column
-            node.location = (220 * column, -280 * heights[column])
+        for node in self.nodes:
+            column = columns[node] = max((columns.get(s, -1) + 1 for s in sources[node]), default=0)
+            node.location = (left + 280 * column, top - 400 * heights[column])
             heights[column] += 1
 
 
-def _socket_name(keyword: str) -> str:
-    return keyword.replace("_", " ").title()
+class GeometryTree(Tree):
+    """A new node group with a geometry output. Keywords name its inputs and their types."""
+
+    def __init__(self, name: str, **input_types: str) -> None:
+        super().__init__(bpy.data.node_groups.new(name, "GeometryNodeTree"))
+        interface = self.group.interface
+        interface.new_socket("Geometry", in_out="OUTPUT", socket_type="NodeSocketGeometry")
+        for key, kind in input_types.items():
+            interface.new_socket(key.replace("_", " ").title(), socket_type=f"NodeSocket{kind}")
+        self.inputs = self.node("NodeGroupInput").outputs
+
+    def read(self, name: str, data_type: str = "FLOAT") -> Socket:
+        return self.call("GeometryNodeInputNamedAttribute", name, data_type=data_type)
+
+    def store(self, geometry: Socket, name: str, value: Socket, data_type: str) -> Socket:
+        return self.call(
+            "GeometryNodeStoreNamedAttribute", geometry, None, name, value, data_type=data_type
+        )
+
+    def switch(self, condition: Socket, off: Socket, on: Socket) -> Socket:
+        """Only the chosen geometry is computed."""
+        return self.call("GeometryNodeSwitch", condition, off, on, input_type="GEOMETRY")
+
+    def finish(self, geometry: Socket) -> bpy.types.NodeTree:
+        self.feed(self.node("NodeGroupOutput"), geometry)
+        self.arrange()
+        return self.group
+
+
+def choose(node: bpy.types.Node, menus: dict[str, str], **blender_4_properties: Any) -> None:
+    """Blender 5 turned many node properties into menu inputs."""
+    if IS_BLENDER_4:
+        for name, value in blender_4_properties.items():
+            setattr(node, name, value)
+    else:
+        for name, value in menus.items():
+            node.inputs[name].default_value = value
+
+
+def input_path(modifier: bpy.types.NodesModifier, name: str) -> str:
+    """The data path of a modifier's input, from its object."""
+    identifier = modifier.node_group.interface.items_tree[name].identifier
+    if hasattr(modifier, "properties"):
+        return getattr(modifier.properties.inputs, identifier).path_from_id("value")
+    return f'{modifier.path_from_id()}["{identifier}"]'

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +14,19 @@ HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parents[1]
 
 
-def find_blender_python():
+# The environment variable that names each Blender's Python, and its usual place.
+BLENDERS = {
+    "newest": ("GEODGS_BLENDER_PYTHON", ".venv-blender"),
+    "lts": ("GEODGS_BLENDER_LTS_PYTHON", ".venv-blender45"),
+}
+
+
+def find_blender_python(which="newest"):
     """Return the Python that has bpy, or None."""
-    if chosen := os.environ.get("GEODGS_BLENDER_PYTHON"):
+    variable, environment = BLENDERS[which]
+    if chosen := os.environ.get(variable):
         return Path(chosen)
-    candidates = (REPOSITORY / ".venv-blender" / p for p in ("bin/python", "Scripts/python.exe"))
+    candidates = (REPOSITORY / environment / p for p in ("bin/python", "Scripts/python.exe"))
     return next((path for path in candidates if path.exists()), None)
 
 
@@ -33,11 +42,9 @@ class Blender:
         """Build and validate the extension's zip, and install it."""
         blender = cls(Path(python), Path(folder).resolve())
         blender.folder.mkdir(parents=True, exist_ok=True)
-        blender.call(
-            "steps.install",
-            source=REPOSITORY / "blender_addon",
-            archive=blender.folder / "geodgs.zip",
-        )
+        build = [sys.executable, REPOSITORY / "blender_addon" / "build.py", "--platform=bare"]
+        subprocess.run([*build, "-o", blender.folder], check=True, stdout=subprocess.DEVNULL)
+        blender.call("steps.install", archive=next(blender.folder.glob("*.zip")))
         return blender
 
     def call(self, function, *, addon=True, **arguments):
@@ -52,7 +59,7 @@ class Blender:
             process = subprocess.run(
                 [self.python, "-X", "utf8", HERE / "in_blender", function, result],
                 input=json.dumps(arguments, default=os.fspath),
-                env={**os.environ, "BLENDER_USER_RESOURCES": str(profile)},
+                env={**os.environ, "BLENDER_USER_RESOURCES": str(profile), "TMPDIR": scratch},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 encoding="utf-8",
@@ -60,6 +67,7 @@ class Blender:
             )
             if process.returncode:
                 raise RuntimeError(f"{function} exited {process.returncode}:\n{process.stdout}")
+            assert "Traceback" not in process.stdout, process.stdout  # from a handler, say
             return json.loads(result.read_text("utf-8"))
 
     def render_bake(self, bake_dir, shots, samples=16):
@@ -76,3 +84,9 @@ class Blender:
                 "steps.render_shots", addon=False, blend=blend, shots=staged, samples=samples
             )
             return [np.load(image) for image in images]
+
+    def pictures(self, function, **arguments):
+        """Call a function that saves arrays in `folder` and returns their paths by name."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            paths = self.call(function, folder=scratch, **arguments)
+            return {name: np.load(path) for name, path in paths.items()}

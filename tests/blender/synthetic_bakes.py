@@ -31,12 +31,16 @@ def camera_at(position, forward=(0, 1, 0), **intrinsics):
     return {**defaults, **intrinsics, "camera_to_world": camera_to_world.tolist()}
 
 
+def write_splats(path, splats, text=False):
+    rows = np.array([tuple(s.values()) for s in splats], [(key, "<f4") for key in splats[0]])
+    PlyData([PlyElement.describe(rows, "vertex")], text=text).write(path)
+
+
 def write_bake(folder, splats_by_index, prefix="frame_", **overrides):
     """Write a bake whose camera is at (index, -4, 0); `overrides` replace manifest entries."""
     folder.mkdir(parents=True)
     for index, splats in splats_by_index.items():
-        rows = np.array([tuple(s.values()) for s in splats], [(key, "<f4") for key in splats[0]])
-        PlyData([PlyElement.describe(rows, "vertex")]).write(folder / f"{prefix}{index:04d}.ply")
+        write_splats(folder / f"{prefix}{index:04d}.ply", splats)
     coefficients = 1 + sum(key.startswith("f_rest") for key in splats[0]) // 3
     manifest = {
         "format": "geodgs-bake",
@@ -48,7 +52,7 @@ def write_bake(folder, splats_by_index, prefix="frame_", **overrides):
         "blending": "linear",
         "screen_filter": {"variance": 0.1, "compensated": True},
         "sh_degree": round(coefficients**0.5) - 1,
-        "layers": [{"name": "splats", "format": "ply", "prefix": prefix, "count": len(splats)}],
+        "layers": [{"name": "splats", "files": f"{prefix}####.ply", "count": len(splats)}],
         "frames": [
             {"index": i, "source_index": i, "time": i / 24, "camera": camera_at((i, -4, 0))}
             for i in splats_by_index

@@ -1,6 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 from synthetic_bakes import camera_at, splat, write_bake
+
+from export.staged_run import StagedRun, looking_from, make_splats
+from geodgs_export.bake import bake
 
 
 def project(camera, position):
@@ -14,15 +20,16 @@ def centroid(image):
     return np.average(columns, weights=alpha), np.average(rows, weights=alpha)
 
 
-@pytest.mark.parametrize("up", ["+Z", "-Y"])
-def test_splats_land_where_the_camera_projects_them(render_bake, tmp_path, up):
+def test_splats_land_where_the_camera_projects_them(each_blender, tmp_path):
     positions = {3: (0.3, 0.2, -0.1), 5: (-0.4, 0.0, 0.3)}
     splats = {index: [splat(position)] for index, position in positions.items()}
-    bake = write_bake(tmp_path / "Säule 日本 {0} #%", splats, axes={"up": up})
+    bake = write_bake(tmp_path / "Säule 日本 {0} #%", splats, axes={"up": "-Y"})
     wide = camera_at((1, -4, 2), (-1, 4, -2), width=64, height=40, fx=80, fy=96, cx=25.5, cy=23)
     tall = camera_at((-3, 3, 1), (3, -3, -1), width=40, height=64, fx=90, fy=70, cx=23, cy=40.25)
     shots = [(3, wide), (5, wide), (3, tall), (5, tall)]
-    for (index, camera), image in zip(shots, render_bake(bake, shots, 256), strict=True):
+    for (index, camera), image in zip(
+        shots, each_blender.render_bake(bake, shots, 256), strict=True
+    ):
         assert image.shape == (camera["height"], camera["width"], 4)
         assert centroid(image) == pytest.approx(project(camera, positions[index]), abs=0.12)
 
@@ -31,6 +38,23 @@ def test_colour_comes_back_as_srgb_with_straight_alpha(render_bake, tmp_path):
     bake = write_bake(tmp_path / "bake", {0: [splat((0, 0, 0), (0.8, 0.4, 0.2), 1.0, 0.5)]})
     [image] = render_bake(bake, [(0, camera_at((0, -4, 0), fx=4000, fy=4000))], 64)
     assert image.mean(axis=(0, 1)) == pytest.approx((0.8, 0.4, 0.2, 0.5), abs=0.01)
+
+
+@pytest.mark.parametrize("file_format", ["ply", "usd"])
+def test_turned_shiny_splats_look_as_in_our_own_render(each_blender, tmp_path, file_format):
+    random = np.random.default_rng(0)
+    grid = np.mgrid[-1:1.1:0.5, 0:1, -0.5:1.1:0.5].reshape(3, -1).T
+    splats = make_splats(grid, (0.14, 0.07, 0.04), (0.5,) * 3, 0.8, random.normal(size=(20, 4)))
+    splats = replace(splats, sh_rest=torch.tensor(random.normal(0, 0.2, (45, 20))).float())
+    cameras = [looking_from(eye, 96, 72) for eye in ((2, -3, 1), (-1, 3, 2))]
+    run = StagedRun(tmp_path / "run", splats, moving_count=10, cameras=cameras)
+    bake(run, tmp_path / "bake", file_format=file_format)
+    shots = [(index, camera.model_dump()) for index, camera in enumerate(cameras)]
+    for index, image in enumerate(each_blender.render_bake(tmp_path / "bake", shots, 128)):
+        own = run.picture(index)
+        solid = own[..., 3] > 0.4
+        assert own[solid][:, :3].std() > 0.15
+        assert np.abs(image - own)[solid].mean(0) == pytest.approx([0] * 4, abs=0.04)
 
 
 def test_shading_rules_that_training_relies_on(render_bake, tmp_path):

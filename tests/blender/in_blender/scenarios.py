@@ -1,35 +1,50 @@
-"""What a user does in Blender. Each function returns what the tests then check."""
+"""What a user does with an imported sequence. Each function returns what the tests then check."""
 
 import contextlib
 import io
+import os
 
 import bpy
-from steps import EXTENSION, open_without_addon, start_with_addon
+import numpy as np
+from steps import (
+    EXTENSION,
+    addon,
+    error_of,
+    import_bake,
+    open_without_addon,
+    set_controls,
+    start_with_addon,
+)
 
-DATA_KINDS = ("objects", "pointclouds", "cameras", "node_groups", "actions", "collections")
+DATA_KINDS = ("objects", "pointclouds", "cameras", "node_groups", "cache_files", "collections")
+
+
+def centres(item):
+    """The world positions of a layer's splats, whether they are native or quads."""
+    evaluated = item.evaluated_get(bpy.context.evaluated_depsgraph_get())
+    geometry = evaluated.evaluated_geometry()
+    data = geometry.mesh or geometry.pointcloud
+    if data is None or "position" not in data.attributes:
+        return np.zeros((0, 3))
+    assert geometry.mesh or data.type == "GAUSSIAN_SPLAT"
+    points = np.array([point.vector for point in data.attributes["position"].data])
+    points = points.reshape(-1, 4 if geometry.mesh else 1, 3).mean(1)
+    matrix = np.array(evaluated.matrix_world)
+    return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
 def shown(frames):
-    """Map each object's name to its world position at each frame; None for missing splats."""
+    """Map each layer's and camera's name to its mean position at each frame; None if empty."""
     scene = bpy.context.scene
-    positions = {item.name: [] for item in scene.objects}
+    items = [item for item in scene.objects if item.type in ("POINTCLOUD", "CAMERA")]
+    positions = {item.name: [] for item in items}
     for frame in frames:
         scene.frame_set(int(frame // 1), subframe=frame % 1)
-        for item in scene.objects:
-            evaluated = item.evaluated_get(bpy.context.evaluated_depsgraph_get())
-            positions[item.name].append(world_position(evaluated))
+        for item in items:
+            points = np.array([item.matrix_world.translation], float)
+            points = points if item.type == "CAMERA" else centres(item)
+            positions[item.name].append(points.mean(0).round(3).tolist() if len(points) else None)
     return positions
-
-
-def world_position(evaluated):
-    position = evaluated.matrix_world.translation
-    if evaluated.type == "POINTCLOUD":
-        geometry = evaluated.evaluated_geometry()
-        cloud = geometry.pointcloud
-        if cloud is None or cloud.type != "GAUSSIAN_SPLAT":
-            return None
-        position = evaluated.matrix_world @ cloud.points[0].co
-    return [round(value, 4) for value in position]
 
 
 def data_names():
@@ -40,39 +55,77 @@ def play(imports, frames, frame_start=1):
     start_with_addon()
     bpy.context.scene.frame_start = frame_start
     for options in imports:
-        bpy.ops.geodgs.import_bake(**options)
+        import_bake(**options)
     return shown(frames)
 
 
-def import_and_save(bake_dir, blends, save_first):
+def move_thin_and_crop(filepath):
+    start_with_addon()
+    root = import_bake(filepath)
+    floor, box = (bpy.data.objects[f"{root.name} {part}"] for part in ("static", "crop box"))
+    result = {"all": len(centres(floor))}
+    set_controls(root, density=0.25)
+    result["thinned"] = len(centres(floor))
+    box.location, box.scale = (1, 1, 0), (0.5, 1, 1)
+    root.location, root.scale = (0, 0, 10), (2, 2, 2)
+    set_controls(root, density=1.0, crop=True)
+    kept = centres(floor)
+    return result | {"bounds": [kept.min(0).tolist(), kept.max(0).tolist()], "moved": shown([3])}
+
+
+def import_and_save(bake_dir, blends, save_first=False, copy=None):
     start_with_addon()
     if save_first:
         bpy.ops.wm.save_as_mainfile(filepath=blends[0])
-    bpy.ops.geodgs.import_bake(filepath=bake_dir)
+    import_bake(bake_dir)
+    bpy.ops.geodgs.set_up_shot()
     for blend in blends:
         bpy.ops.wm.save_as_mainfile(filepath=blend)
+    if copy:
+        bpy.ops.wm.save_as_mainfile(filepath=copy, copy=True)
+        bpy.ops.wm.save_mainfile()
 
 
-def reopen(blend, frames):
-    open_without_addon(blend)
-    return shown(frames)
+def reopen(blends, frames, save_as=None):
+    results = []
+    for blend in blends:
+        open_without_addon(blend)
+        if save_as:
+            bpy.ops.wm.save_as_mainfile(filepath=save_as)
+            open_without_addon(save_as)
+        results.append(shown(frames))
+    return results
+
+
+def lose_and_find_files(bake_dir, blend, elsewhere):
+    def complaints(action):
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            action()
+        return printed.getvalue()
+
+    import_and_save(bake_dir, [blend])
+    os.rename(bake_dir, elsewhere)
+    result = {"on_load": complaints(lambda: bpy.ops.wm.open_mainfile(filepath=blend))}
+    bpy.ops.geodgs.locate_files(filepath=elsewhere)
+    result |= {"shown": shown([1, 3]), "problems": dict(addon("bake_links").problems)}
+    os.remove(os.path.join(elsewhere, "proxy", "moving_0004.ply"))
+    bpy.context.scene.cycles.samples = 1
+    bpy.context.scene.cycles.use_denoising = False
+    return result | {"on_render": complaints(bpy.ops.render.render)}
 
 
 def failed_import(filepath):
     start_with_addon()
-    try:
-        bpy.ops.geodgs.import_bake(filepath=filepath)
-    except RuntimeError as error:
-        return {"error": str(error), "left": data_names()}
-    raise AssertionError("The import succeeded")
+    return {"error": error_of(bpy.ops.geodgs.import_bake, filepath=filepath), "left": data_names()}
 
 
-def report(filepath, view_transform):
+def reports(filepaths):
     start_with_addon()
-    bpy.context.scene.view_settings.view_transform = view_transform
+    bpy.context.scene.view_settings.view_transform = "Standard"
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        bpy.ops.geodgs.import_bake(filepath=filepath)
-    return printed.getvalue()
+        for filepath in filepaths:
+            import_bake(filepath)
+    return printed.getvalue().splitlines()
 
 
 def scene_state():
@@ -86,6 +139,7 @@ def scene_state():
     }
     handlers = bpy.app.handlers
     state["handlers"] = len(handlers.frame_change_pre) + len(handlers.frame_change_post)
+    state["view_layers"] = len(scene.view_layers)
     return state
 
 
@@ -93,7 +147,7 @@ def import_twice(filepath):
     start_with_addon()
     states, cameras = [scene_state()], []
     for _ in range(2):
-        bpy.ops.geodgs.import_bake(filepath=filepath)
+        import_bake(filepath)
         states.append(scene_state())
         cameras.append(bpy.context.scene.camera.name)
     return {"states": states, "scene_cameras": cameras}
@@ -104,16 +158,21 @@ def undo_and_redo(filepath):
     bpy.ops.ed.undo_push()
     # True asks for the undo step that a call from the menu gets.
     bpy.ops.geodgs.import_bake("EXEC_DEFAULT", True, filepath=filepath)
+    imported = scene_state()
+    bpy.ops.geodgs.set_up_shot("EXEC_DEFAULT", True)
     bpy.ops.ed.undo()
-    undone = data_names()
+    shot_is_undone = scene_state() == imported
+    bpy.ops.ed.undo()
+    left = data_names()
     bpy.ops.ed.redo()
-    return {"undone": undone, "redone": shown([2])}
+    return {"shot_is_undone": shot_is_undone, "left": left, "redone": shown([2])}
 
 
-def menu_entries_on_and_off():
+def hooks_on_and_off():
     def count():
-        draws = bpy.types.TOPBAR_MT_file_import.draw._draw_funcs
-        return sum(draw.__module__.startswith(EXTENSION) for draw in draws)
+        handlers = (h for h in bpy.app.handlers if isinstance(h, list))
+        hooks = [*bpy.types.TOPBAR_MT_file_import.draw._draw_funcs, *sum(handlers, [])]  # noqa: RUF017
+        return sum(hook.__module__.startswith(EXTENSION) for hook in hooks)
 
     start_with_addon()
     enabled = count()

@@ -1,4 +1,4 @@
-"""The steps of `Blender.install` and `Blender.render_bake` that run inside Blender."""
+"""What the scenarios share, and the parts of `Blender`'s methods that run inside Blender."""
 
 import importlib
 import subprocess
@@ -12,13 +12,9 @@ EXTENSION = "bl_ext.user_default.geodgs"
 OUTPUT_SETTINGS = ("resolution_x", "resolution_y", "pixel_aspect_x", "pixel_aspect_y")
 
 
-def install(source, archive):
-    scripts = Path(bpy.utils.system_resource("SCRIPTS"))
-    tool = [sys.executable, scripts / "addons_core/bl_pkg/cli/blender_ext.py"]
-    subprocess.run(
-        [*tool, "build", "--source-dir", source, "--output-filepath", archive], check=True
-    )
-    subprocess.run([*tool, "validate", archive], check=True)
+def install(archive):
+    tool = Path(bpy.utils.system_resource("SCRIPTS")) / "addons_core/bl_pkg/cli/blender_ext.py"
+    subprocess.run([sys.executable, tool, "validate", archive], check=True)
     bpy.ops.extensions.package_install_files(filepath=archive, repo="user_default")
 
 
@@ -27,25 +23,48 @@ def start_with_addon():
     bpy.ops.preferences.addon_enable(module=EXTENSION)
 
 
+def addon(module):
+    return importlib.import_module(f"{EXTENSION}.{module}")
+
+
 def open_without_addon(blend):
-    bpy.ops.wm.open_mainfile(filepath=blend)
+    bpy.ops.wm.open_mainfile(filepath=blend, use_scripts=False)
     assert "geodgs" not in dir(bpy.ops)
+
+
+def import_bake(filepath, controls=(), **options):
+    bpy.ops.geodgs.import_bake(filepath=filepath, **options)
+    set_controls(bpy.context.object, **dict(controls))
+    return bpy.context.object
+
+
+def set_controls(root, **controls):
+    for name, value in controls.items():
+        root[name] = value
+    root.update_tag()
+
+
+def error_of(operator, **options):
+    try:
+        operator(**options)
+    except RuntimeError as error:
+        return str(error).removeprefix("Error: ").strip()
+    raise AssertionError("The operator succeeded")
 
 
 def stage_shots(bake_dir, shots, blend):
     start_with_addon()
-    bakes = importlib.import_module(f"{EXTENSION}.bake")
-    cameras = importlib.import_module(f"{EXTENSION}.camera")
-    scene = bpy.context.scene
+    cameras, scene = addon("camera"), bpy.context.scene
     # Starting at the first index makes scene frames equal run frames.
-    first_index = bakes.read_bake(Path(bake_dir)).frames[0].index
-    bpy.ops.geodgs.import_bake(filepath=bake_dir, start_frame=first_index, add_camera=False)
-    splats = bpy.context.object
+    first_index = addon("sources").open_bake(Path(bake_dir)).frames[0].index
+    root = import_bake(bake_dir, start_frame=first_index)
+    bpy.ops.geodgs.set_up_shot()
+    scene.render.use_compositing = False
     staged = []
     for index, entry in shots:
-        camera = bakes.parse_camera(entry)
+        camera = addon("bake").parse_camera(entry)
         camera_object = cameras.new_camera("shot", camera)
-        camera_object.parent = splats
+        camera_object.parent = root
         scene.collection.objects.link(camera_object)
         cameras.match_output(scene.render, camera)
         output = {name: getattr(scene.render, name) for name in OUTPUT_SETTINGS}
@@ -57,31 +76,33 @@ def stage_shots(bake_dir, shots, blend):
 def render_shots(blend, shots, samples):
     open_without_addon(blend)
     scene = bpy.context.scene
-    scene.render.engine = "CYCLES"
-    scene.cycles.samples = samples
-    scene.cycles.use_adaptive_sampling = scene.cycles.use_denoising = False
-    scene.view_settings.view_transform = "Standard"
-    scene.render.film_transparent = True
-    scene.render.dither_intensity = 0.0
-    settings = scene.render.image_settings
-    settings.file_format, settings.color_mode, settings.color_depth = "PNG", "RGBA", "16"
     arrays = []
     for number, shot in enumerate(shots):
-        scene.frame_set(shot["frame"])
         scene.camera = scene.objects[shot["camera"]]
         for name, value in shot["output"].items():
             setattr(scene.render, name, value)
-        bpy.ops.render.render()
-        png = Path(blend).with_name(f"{number}.png")
-        bpy.data.images["Render Result"].save_render(str(png))
-        np.save(png.with_suffix(".npy"), stored_pixels(png))
-        arrays.append(str(png.with_suffix(".npy")))
+        arrays.append(render(Path(blend).with_name(str(number)), shot["frame"], samples))
     return arrays
+
+
+def render(stem, frame, samples=16):
+    """Save the frame as an array, as the view transform shows it, and return that file's path."""
+    scene = bpy.context.scene
+    scene.frame_set(frame)
+    scene.cycles.samples = samples
+    scene.cycles.use_adaptive_sampling = scene.cycles.use_denoising = False
+    scene.render.film_transparent, scene.render.dither_intensity = True, 0.0
+    settings = scene.render.image_settings
+    settings.file_format, settings.color_mode, settings.color_depth = "PNG", "RGBA", "16"
+    bpy.ops.render.render()
+    bpy.data.images["Render Result"].save_render(f"{stem}.png")
+    np.save(f"{stem}.npy", stored_pixels(f"{stem}.png"))
+    return f"{stem}.npy"
 
 
 def stored_pixels(png):
     """Read a 16-bit PNG's own values: Pillow would cut them to 8 bits."""
-    image = bpy.data.images.load(str(png))
+    image = bpy.data.images.load(png)
     image.colorspace_settings.name = "Non-Color"
     image.alpha_mode = "CHANNEL_PACKED"
     width, height = image.size

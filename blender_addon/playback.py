@@ -1,0 +1,117 @@
+"""Objects that play a bake with modifiers and drivers alone, so that the .blend needs no add-on."""
+
+import bpy
+
+from . import quads
+from .bake import Bake, Layer
+from .file_nodes import blend_path, load
+from .nodes import GeometryTree, Socket, input_path
+from .numbered import Files
+from .rig import drive, play
+
+HAS_NATIVE_SPLATS = bpy.app.version >= (5, 3)
+
+
+def new_layer(
+    root: bpy.types.Object, bake: Bake, layer: Layer, crop_box: bpy.types.Object
+) -> bpy.types.Object:
+    """Make an unlinked object that shows a layer's splats."""
+    name = f"{root.name} {layer.name}"
+    item = bpy.data.objects.new(name, bpy.data.pointclouds.new(name))
+    tree = _new_tree(name, layer.files, density="Float", crop="Bool")
+    splats = load(tree, bake, layer.files)
+    if layer.motion_prim:
+        _add_cache(item, root, bake, layer.motion_prim)
+        splats = _posed(tree, splats, tree.inputs["Geometry"])
+    elif not HAS_NATIVE_SPLATS:
+        splats = quads.decode_pose(tree, splats)
+    splats = _thinned(tree, _cropped(tree, splats, crop_box))
+    if not HAS_NATIVE_SPLATS:
+        group = quads.new_quads_group(bake.sh_degree)
+        splats = tree.call("GeometryNodeGroup", splats, node_tree=group)
+    modifier = _add_modifier(item, tree.finish(splats), root, bake, layer.files)
+    for control in "density", "crop":
+        drive(item, input_path(modifier, control.title()), root, "value", value=control)
+    return item
+
+
+def new_proxy(root: bpy.types.Object, bake: Bake, files: Files) -> bpy.types.Object:
+    """Make an unlinked mesh object that only catches shadows."""
+    name = f"{root.name} {'moving' if files.digits else 'static'} proxy"
+    item = bpy.data.objects.new(name, bpy.data.meshes.new(name))
+    tree = _new_tree(name, files)
+    mesh = tree.call("GeometryNodeSetShadeSmooth", load(tree, bake, files))
+    _add_modifier(item, tree.finish(mesh), root, bake, files)
+    # The footage already has the scene's own shadows, and a rough mesh would add false ones.
+    item.is_shadow_catcher, item.visible_shadow = True, False
+    return item
+
+
+def _new_tree(name: str, files: Files, **inputs: str) -> GeometryTree:
+    frame = {"frame": "Int"} if files.digits else {}
+    tree = GeometryTree(name, geometry="Geometry", **frame, **inputs)
+    tree.group.is_modifier = True
+    return tree
+
+
+def _add_modifier(
+    item: bpy.types.Object,
+    group: bpy.types.NodeTree,
+    root: bpy.types.Object,
+    bake: Bake,
+    files: Files,
+) -> bpy.types.NodesModifier:
+    modifier = item.modifiers.new("geodgs Playback", "NODES")
+    modifier.node_group = group
+    if files.digits:
+        numbers = [frame.index for frame in bake.frames]
+        play(item, input_path(modifier, "Frame"), root, bake, numbers, smooth=False)
+    return modifier
+
+
+def _add_cache(item: bpy.types.Object, root: bpy.types.Object, bake: Bake, prim: str) -> None:
+    assert bake.usd
+    known = set(bpy.data.cache_files)
+    bpy.ops.cachefile.open(filepath=str(bake.path(bake.usd)))
+    [cache] = set(bpy.data.cache_files) - known
+    cache.filepath, cache.override_frame = blend_path(bake.path(bake.usd)), True
+    play(cache, "frame", root, bake, [frame.index for frame in bake.frames], smooth=True)
+    modifier = item.modifiers.new("geodgs Motion", "MESH_SEQUENCE_CACHE")
+    modifier.cache_file, modifier.object_path = cache, prim
+
+
+def _posed(tree: GeometryTree, splats: Socket, poses: Socket) -> Socket:
+    """The colours stay loaded, and only the poses change with the frame."""
+    index = tree.call("GeometryNodeInputIndex")
+    vector = "FLOAT_VECTOR"
+    for name, kind in ("position", vector), ("scale", vector), ("rotation", "QUATERNION"):
+        value = tree.call(
+            "GeometryNodeSampleIndex", poses, tree.read(name, kind), index, data_type=kind
+        )
+        splats = tree.store(splats, name, value, kind)
+    return splats
+
+
+def _cropped(tree: GeometryTree, splats: Socket, box: bpy.types.Object) -> Socket:
+    box_to_layer = tree.call("GeometryNodeObjectInfo", box, transform_space="RELATIVE")
+    in_box = tree.call(
+        "FunctionNodeTransformPoint",
+        tree.call("GeometryNodeInputPosition"),
+        tree.call("FunctionNodeInvertMatrix", box_to_layer),
+    )
+    beyond = tree.vector("SUBTRACT", tree.vector("ABSOLUTE", in_box), (1, 1, 1))
+    distance = tree.vector("LENGTH", tree.vector("MAXIMUM", beyond, (0, 0, 0)))
+    inside = tree.call("GeometryNodeDeleteGeometry", splats, distance)
+    return tree.switch(tree.inputs["Crop"], splats, inside)
+
+
+def _thinned(tree: GeometryTree, splats: Socket) -> Socket:
+    density = tree.inputs["Density"]
+    draw = tree.call("FunctionNodeRandomValue")
+    fewer = tree.call(
+        "GeometryNodeDeleteGeometry", splats, tree.math("GREATER_THAN", draw, density)
+    )
+    is_thin = tree.math("LESS_THAN", density, 1)
+    return tree.switch(
+        tree.math("MULTIPLY", is_thin, tree.call("GeometryNodeIsViewport")), splats, fewer
+    )

@@ -1,0 +1,152 @@
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from capture.synthetic_footage import (
+    FOCAL,
+    SIZE,
+    arc,
+    film,
+    with_subject,
+    write_images,
+    write_video,
+)
+from geodgs.capture import Distortion
+from geodgs.capture.cameras_file import Cameras
+
+COUNT = 8
+QUICK = {"quality": "draft", "steps": 60, "max_size": 64}
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs signals or a script as a program")
+
+
+@pytest.fixture(scope="session")
+def pictures():
+    return [with_subject(film(pose), 60 + 6 * i)[0] for i, pose in enumerate(arc(COUNT))]
+
+
+@pytest.fixture(scope="session")
+def clip(pictures, tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("clip") / "-Säule 日本 $x.mp4", pictures)
+
+
+@pytest.fixture
+def panel(clip, tmp_path):
+    settings = QUICK | {"source": clip, "output": tmp_path / "my output"}
+    return {"python": sys.executable, "settings": settings}
+
+
+def test_a_clip_is_trained_cancelled_resumed_and_put_on_the_timeline(each_blender, clip, panel):
+    panel["settings"] |= {"steps": 200}
+    result = each_blender.call("jobs.train_cancel_resume", **panel)
+    assert (result["cancelled"]["state"], result["objects_after_cancel"]) == ("cancelled", 0)
+    assert "already holds a run" in result["refusal"]
+    assert "Resuming at step" in result["resumed"]["log"]
+    assert "Resuming at step 0" not in result["resumed"]["log"]
+    assert {"Training", "Baking"} <= {*result["stages"]}
+    assert result["has_preview"]
+    first, later = result["shown"][f"{clip.stem} camera"]
+    assert first != later
+    assert None not in result["shown"][f"{clip.stem} static"]
+    assert (Path(result["footage"]), result["range"]) == (clip, [1, COUNT])
+
+
+def test_a_solve_and_a_mask_from_blender_are_trained_with(each_blender, pictures, panel, tmp_path):
+    terms = {"k1": -0.05, "p1": 0.01, "p2": -0.02}
+    lens = Distortion(width=SIZE[0], height=SIZE[1], fx=FOCAL, fy=FOCAL, cx=124, cy=83, **terms)
+    points = np.random.default_rng(0).uniform((-1.4, -1, 0), (1.4, 2, 0.8), (60, 3))
+
+    def pixels(lens, points, poses):
+        local = [(points - pose[:3, 3]) @ pose[:3, :3] for pose in np.array(poses)]
+        return lens.project(np.stack(local, 1))
+
+    markers = pixels(lens, points, arc(COUNT))
+    folder = write_images(tmp_path / "take", pictures, [f"a{i + 101}.png" for i in range(COUNT)])
+    panel["settings"] |= {"use_range": True, "first": 2, "last": 7}
+    result = each_blender.call(
+        "jobs.train_with_solve_and_mask",
+        **panel,
+        picture=folder / "a101.png",
+        markers=markers.tolist(),
+        lens={
+            "focal_length_pixels": FOCAL,
+            "principal_point_pixels": (124, SIZE[1] - 83),
+            "distortion_model": "BROWN",
+            **{"brown_k1": -0.05, "brown_p1": -0.02, "brown_p2": -0.01},
+        },
+    )
+    assert "has no camera solve" in result["unsolved"]
+    solve = Cameras.read(panel["settings"]["output"] / "tracker_cameras.json")
+    poses = [frame.camera_to_world for frame in solve.frames]
+    assert np.abs(pixels(solve.lens, np.array(solve.points), poses) - markers).max() < 0.02
+    np.testing.assert_allclose(result["shown"]["take camera"], result["shown"]["Camera"], atol=0.02)
+
+    assert result["masks"] == [f"mask_{i:06d}.png" for i in range(1, 7)]
+    mask = np.array(Image.open(panel["settings"]["output"] / "drawn_masks" / result["masks"][0]))
+    assert mask[SIZE[1] // 2 :, : SIZE[0] // 4].mean() > 250
+    assert mask.mean() == pytest.approx(255 / 8, rel=0.05)
+    assert result["scenes"] == 1
+
+
+def test_the_trainers_refusal_is_shown_in_its_own_words(blender, panel, tmp_path):
+    (tmp_path / "broken.mp4").write_text("no video")
+    panel["settings"]["source"] = tmp_path / "broken.mp4"
+    result = blender.call("jobs.train_once", **panel)
+    assert result["state"] == "failed"
+    assert "broken.mp4" in result["message"]
+    assert "unexpectedly" not in result["message"]
+
+
+@posix_only
+def test_a_killed_trainer_is_explained(each_blender, panel):
+    result = each_blender.call("jobs.train_once", **panel, kill=True)
+    assert result["state"] == "failed"
+    assert "memory ran out" in result["message"]
+
+
+@posix_only
+def test_a_crash_shows_its_last_words_and_keeps_the_rest_in_the_log(each_blender, panel, tmp_path):
+    broken = tmp_path / "python"
+    broken.write_text("#!/bin/sh\necho details >&2\necho 'ImportError: no torch' >&2\nexit 3\n")
+    broken.chmod(0o755)
+    result = each_blender.call("jobs.train_once", **panel | {"python": broken})
+    assert result["message"] == "The trainer stopped unexpectedly (code 3). ImportError: no torch"
+    assert "details" in result["shown_log"]
+
+
+@pytest.mark.parametrize("way", ["quit", "load", "disable"])
+def test_leaving_leaves_no_process(each_blender, panel, way):
+    result = each_blender.call("jobs.leave_while_training", **panel, way=way)
+    assert result["running"] == (way == "quit")
+    assert not psutil.pid_exists(result["pid"])
+
+
+FAKE_UV = """#!/bin/sh
+for last; do :; done
+if [ "$1" = venv ]; then mkdir -p "$last/bin"
+    printf '#!/bin/sh\\n' > "$last/bin/python"; chmod +x "$last/bin/python"
+else echo 'Downloading torch (1.5GiB)' >&2; sleep 0.5
+fi
+"""
+
+
+@posix_only
+def test_set_up_asks_for_online_access_and_keeps_to_its_own_folder(blender, tmp_path):
+    (tmp_path / "geodgs-1-py3-none-any.whl").write_text("the trainer")
+    with zipfile.ZipFile(tmp_path / "uv-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("uv-1.data/scripts/uv", FAKE_UV)
+    result = blender.call("jobs.set_up_trainer", bundled=tmp_path)
+    assert "carries no trainer" in result["bare"]
+    assert "Allow Online Access" in result["offline"]
+    assert result["untrained"] == "Press Set Up Trainer first"
+    assert result["state"] == "done"
+    assert "Downloading 1,536 MB" in result["stages"]
+    assert "--torch-backend auto" in result["log"]
+    assert (tmp_path / "geodgs-1-py3-none-any.whl").as_uri() in result["log"]
+    assert Path(result["python"]).is_relative_to(blender.folder / "profile")
+    assert result["after_update"] is None
