@@ -25,6 +25,7 @@ DeviceOption = Annotated[
     Literal["auto", "cpu", "cuda"], typer.Option(help="auto takes the GPU if there is one.")
 ]
 
+_OUT_OF_MEMORY = "out of memory; what was saved is kept. Close other programs, or use --max-size"
 _JSON_INTERVAL = 0.25  # seconds between progress lines
 _LOG_INTERVAL = 10  # and between plain lines, when there is no terminal for a bar
 
@@ -131,10 +132,21 @@ def _explain(error: BaseException) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, typer.TyperException):
         return error.format_message()
-    return "out of memory" if isinstance(error, MemoryError) else str(error)
+    return _OUT_OF_MEMORY if isinstance(error, MemoryError) else str(error)
 
 
 _EXPECTED = GeodgsError, OSError, MemoryError, typer.TyperException
+
+
+@contextmanager
+def _memory_errors() -> Iterator[None]:
+    """torch reports a failed allocation as a RuntimeError, on the CPU and on a GPU."""
+    try:
+        yield
+    except RuntimeError as error:
+        if any(words in str(error) for words in ("out of memory", "DefaultCPUAllocator")):
+            raise MemoryError from error
+        raise
 
 
 @contextmanager
@@ -143,7 +155,8 @@ def console(style: ProgressStyle = "bar") -> Iterator[Console]:
     logger.addHandler(link)
     logger.setLevel(logging.INFO)
     try:
-        yield link
+        with _memory_errors():
+            yield link
     except _EXPECTED as error:
         link.event("error", message=_explain(error))
         raise

@@ -42,7 +42,9 @@ def _nvidia_cards() -> list[str]:
         return []
     query = [program, "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
-        return subprocess.check_output(query, text=True, timeout=20, stderr=subprocess.DEVNULL).splitlines()
+        return subprocess.check_output(
+            query, text=True, timeout=20, stderr=subprocess.DEVNULL
+        ).splitlines()
     except (OSError, subprocess.SubprocessError):
         return []
 
@@ -83,12 +85,21 @@ def _largest_error(name: str, again: bool) -> float:
     return error
 
 
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name()
+    return f"CPU ({platform.machine()}, {torch.get_num_threads()} threads)"
+
+
 def diagnose(check_again: bool = False) -> Diagnosis:
-    cpu = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+    cpu = device_name(torch.device("cpu"))
     if not torch.cuda.is_available():
         cards = _nvidia_cards()
         return Diagnosis("cpu", cpu, _why_no_cuda(cards[0].split(",")[0]) if cards else None)
-    name, triton = torch.cuda.get_device_name(), "triton-windows" if sys.platform == "win32" else "triton"
+    name, triton = (
+        torch.cuda.get_device_name(),
+        "triton-windows" if sys.platform == "win32" else "triton",
+    )
     if find_spec("triton") is None:
         return Diagnosis("cpu", cpu, f"the {name} needs Triton. Run: {_install(triton)}")
     try:
@@ -117,6 +128,4 @@ def choose_device(name: str, for_training: bool = False) -> torch.device:
         _log.warning("Using the CPU: %s", found.problem)
     elif name == "cuda" and found.device != "cuda":
         raise GeodgsError("--device cuda: no GPU was found; is its driver installed?")
-    if for_training:
-        _log.info("Training on the %s", found.device_name)
     return torch.device(found.device)

@@ -66,7 +66,7 @@ class Document(Record):
         version = data.pop("version", None)
         if version != cls.VERSION:
             raise GeodgsError(
-                f"{path} has format version {version}, and this geodgs reads version "
+                f"{path} has format version {version!r}, and this geodgs reads version "
                 f"{cls.VERSION}: upgrade geodgs"
             )
         return validate(cls, data, path)

@@ -1,4 +1,4 @@
-"""The files of a run: run.json, written once, and model.safetensors, replaced at each checkpoint."""
+"""A run's files: run.json, written once, and model.safetensors, replaced at each checkpoint."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -62,7 +62,7 @@ def read_record(folder: Path) -> RunRecord:
 class Checkpoint(NamedTuple):
     steps_done: int
     model: dict[str, "Tensor"]
-    training: dict[str, "Tensor"]  # empty once training has finished
+    training: dict[str, "Tensor"]  # what resuming and the report need
 
 
 def read_checkpoint(folder: Path, record: RunRecord, with_training: bool = False) -> Checkpoint:

@@ -18,7 +18,7 @@ def voxelise(points: Tensor, size: Tensor | float) -> tuple[Tensor, Tensor]:
 
 def size_for_count(points: Tensor, count: int) -> float:
     """The voxel size at which the points occupy about `count` voxels."""
-    low, high = 1e-3, 1e2
+    low, high = 1e-3, 2.0
     count = min(count, len(points) // 4 + 1)  # a node needs several Gaussians to move
     for _ in range(12):
         middle = math.sqrt(low * high)

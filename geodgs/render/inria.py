@@ -23,7 +23,7 @@ def load_inria() -> Any:
     return diff_gaussian_rasterization
 
 
-def inria_rasterizer(view: View) -> Any:
+def inria_rasterizer(view: View, sh_degree: int = 0) -> Any:
     """Their rasterizer for this view, on black. Their matrices multiply row vectors."""
     module, pose = load_inria(), view.world_to_camera.detach()
     fx, fy, cx, cy = view.intrinsics
@@ -43,7 +43,7 @@ def inria_rasterizer(view: View) -> Any:
         "scale_modifier": 1.0,
         "viewmatrix": world_to_camera.T.contiguous(),
         "projmatrix": (pose.new_tensor(to_clip) @ world_to_camera).T.contiguous(),
-        "sh_degree": 0,
+        "sh_degree": sh_degree,
         "campos": -pose[:, :3].T @ pose[:, 3],
     }
     kind = module.GaussianRasterizationSettings

@@ -64,6 +64,7 @@ class TrainConfig(ModelConfig):
     grow_until: Share = 0.375
     prune_until: Share = 1  # voxels follow the Gaussians until then, too
     gradient_threshold: NonNegativeFloat = 2e-4
+    error_power: Share = 0  # ranks parents by gradient (0), by the error they paint (1), or between
     split_above: PositiveFloat = 0.01  # times the scene's extent
     recycle: Share = 0  # of the Gaussians, the least useful, that each round of growth replaces
     opacity_resets: tuple[Share, ...] = (0.0125, 0.2, 0.3)
@@ -91,6 +92,7 @@ _FAST: dict[str, Any] = {
     "rigidity_weight": 0.01,
     "outline_weight": 1,
     "soap": True,
+    "error_power": 0.5,
     "random_background": True,
     "crop_to_subject": True,
     "position_rate": 3e-4,

@@ -25,7 +25,7 @@ def _logit(probability: float) -> float:
 
 @fused
 def _evidence(grad_ellipse: Rows, box: Rows) -> list[Rows]:
-    """Squared screen gradients in x and y, the loss's sensitivity to the splat, and 1 if in view."""
+    """Squared screen gradients in x and y, the loss's sensitivity to it, and 1 if in view."""
     area = (box[1] - box[0]) * (box[3] - box[2])
     return [
         [
@@ -40,8 +40,8 @@ def _evidence(grad_ellipse: Rows, box: Rows) -> list[Rows]:
 def child_positions(position: Tensor, rotation: Tensor, log_sigma: Tensor, noise: Tensor) -> Tensor:
     """Canonical positions of samples drawn from the deformed Gaussians.
 
-    A sample is x + Δx + R(Δr) R(r) σ ε, with the deformed σ. The inverse of its parent's motion
-    subtracts Δx and undoes R(Δr) about the parent's centre, which leaves x + R(r) σ ε.
+    A sample is x + Δx + R(Δr) R(r) S ε, with the deformed scales S. The inverse of its parent's
+    motion subtracts Δx and undoes R(Δr) about the parent's centre, which leaves x + R(r) S ε.
     """
     offset = times(rotation_matrix(list(rotation)), list(log_sigma.exp() * noise))
     return position + torch.stack(list(offset))
@@ -52,8 +52,9 @@ class DensityControl:
         self, model: SceneModel, optimiser: Optimiser, config: TrainConfig, extent: float
     ) -> None:
         self.model, self.optimiser, self.config, self.extent = model, optimiser, config, extent
-        # Since the last round: summed screen gradient, summed sensitivity, times in view.
-        self.totals = torch.zeros(3, len(model), device=model.device)
+        # Since the last round: summed screen gradient, summed sensitivity, times in view,
+        # summed error.
+        self.totals = torch.zeros(4, len(model), device=model.device)
 
     @property
     def _opacity_logit(self) -> Tensor:
@@ -63,7 +64,17 @@ class DensityControl:
         (rows,) = _evidence(grad_ellipses, boxes)
         # The paper's threshold is for coordinates that run from -1 to 1 across the image.
         rows[1].mul_(size[1] ** 2 / 4).add_(rows[0], alpha=size[0] ** 2 / 4).sqrt_()
-        self.totals += rows[1:]
+        self.totals[:3].add_(rows[1:])
+
+    def error_probe(self) -> Tensor:
+        """A channel of zeros, whose gradient tells how much of the error each Gaussian paints."""
+
+        def observe(grad: Tensor) -> None:
+            self.totals[3:].add_(grad)
+
+        probe = self.totals.new_zeros(1, len(self.model)).requires_grad_()
+        probe.register_hook(observe)
+        return probe
 
     @torch.no_grad()
     def adjust(self, pose: Pose, limit: int, generator: torch.Generator) -> None:
@@ -74,7 +85,7 @@ class DensityControl:
         # Beyond the cameras, a Gaussian may grow with its distance, as the sky must.
         reach = model.gaussians["position"].norm(dim=0).clamp_min(self.extent)
         size = log_sigma.amax(0).exp() / reach
-        gradient, sensitivity, views = self.totals
+        gradient, sensitivity, views, error = self.totals
         keep = (self._opacity_logit[0] > _logit(_FAINTEST)) & (size < _LARGEST)
         if limit:
             usefulness = (sensitivity / views).where(views > 0, torch.inf)
@@ -85,7 +96,9 @@ class DensityControl:
                 strongest = self._opacity_logit[0, start:end].topk(min(_FEWEST, end - start))
                 keep[start + strongest.indices] = True
 
-        score = (gradient / views.clamp_min(1)).where(keep, 0)
+        # Under a large, blurry Gaussian the pixels' pulls cancel, but their errors add up.
+        score = gradient ** (1 - config.error_power) * (error + 1e-20) ** config.error_power
+        score = (score / views.clamp_min(1)).where(keep, 0)
         room = min(limit - int(keep.sum()), int((score > config.gradient_threshold).sum()))
         copies = keep.long()
         copies[score.topk(max(room, 0)).indices] = 2
@@ -101,7 +114,7 @@ class DensityControl:
         children = child_positions(*parents, log_sigma[:, sources[halves]], noise)  # type: ignore[call-arg]
         gaussians["position"][:, halves] = children
         gaussians["log_scale"][:, halves] -= math.log(_SPLIT_SHRINK)
-        self.totals = self.totals.new_zeros(3, len(model))
+        self.totals = self.totals.new_zeros(4, len(model))
 
     @torch.no_grad()
     def reset_opacity(self) -> None:

@@ -1,5 +1,7 @@
 """L1 and D-SSIM, and the pull of the subject's outline."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -13,19 +15,30 @@ _OUTLINE_GAUSSIANS = 768  # sampled at each step
 _OUTLINE_SLACK = 0.09  # of the subject's radius: gaps this small come from the sampling itself
 _SOLID_LOGIT = -1.5
 _MASK_WEIGHT = 0.1
+_MOVER_COST = float(__import__("os").environ.get("MC", 0.02))
+
+# The kernels blend a fourth channel for nothing, and three uses take turns in it:
+# subject: 1 for the subject's Gaussians, which should match the mask, the truth's fifth plane.
+# movers: 1 for other moving Gaussians, which pay for each pixel, so that needless ones fade.
+# probe: zeros, whose gradient is each Gaussian's share of the error.
+Fourth = Literal["subject", "movers", "probe"] | None
 
 
 @fused
 def _compare(
-    blended: Rows, truth: Rows, background: Rows, gain: Rows, *, linear: bool
+    blended: Rows, truth: Rows, background: Rows, gain: Rows, *, linear: bool, fourth: Fourth
 ) -> list[Rows]:
     alpha = blended[-1]
     colour = [c * alpha for c in straight_srgb(blended, linear)] if linear else blended[:3]
     x = [g * c + (1 - alpha) * b for g, c, b in zip(gain, colour, background, strict=True)]
     y = [c + (1 - truth[3]) * b for c, b in zip(truth[:3], background, strict=True)]
     errors = [(a - b).abs() for a, b in zip(x, y, strict=True)]
-    if len(truth) == 5:
+    if fourth == "subject":
         errors.append(_MASK_WEIGHT * (blended[3] - truth[4]).abs())
+    elif fourth == "movers":
+        errors.append(_MOVER_COST * blended[3])
+    elif fourth == "probe":
+        errors.append(blended[3] * sum(errors[1:], errors[0]).detach())
     return [ssim.moments(x, y), [sum(errors[1:], errors[0])]]
 
 
@@ -36,15 +49,17 @@ def _mix(means: Rows, absolute_error: Rows, *, ssim_weight: float) -> list[Rows]
 
 
 def photometric_error(
-    rendering: Rendering, truth: Tensor, background: Tensor, gain: Tensor, ssim_weight: float
+    rendering: Rendering,
+    truth: Tensor,
+    background: Tensor,
+    gain: Tensor,
+    ssim_weight: float,
+    fourth: Fourth = None,
 ) -> Tensor:
-    """The sum over pixels, against premultiplied RGBA, with both on the same background colour.
-
-    A fifth plane of `truth` is the subject's mask, which the first extra channel should match.
-    """
+    """The sum over pixels, against premultiplied RGBA, with both on the same background colour."""
     linear = rendering.look.blending == "linear"
     planes = rendering.blended.flatten(1), truth.flatten(1)
-    moments, error = _compare(*planes, background, gain, linear=linear)
+    moments, error = _compare(*planes, background, gain, linear=linear, fourth=fourth)
     means = ssim.local_means(moments.view(-1, *truth.shape[1:]))
     return _mix(means.flatten(1), error, ssim_weight=ssim_weight)[0].sum()
 

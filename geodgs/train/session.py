@@ -1,9 +1,7 @@
-"""Training from start to end: the source, the run folder, checkpoints, previews and stopping."""
+"""Training from a source to a run folder, afresh or resumed."""
 
 import logging
-import math
 import threading
-import time
 import uuid
 from collections.abc import Callable, Mapping
 from os import PathLike
@@ -11,40 +9,34 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
 
 from geodgs.capture import Capture, Selection, load_capture, source_fingerprint
 from geodgs.capture.normalisation import Normalisation
-from geodgs.devices import choose_device
+from geodgs.capture.types import read_pixels
+from geodgs.devices import choose_device, device_name
 from geodgs.errors import GeodgsError
 from geodgs.files import validate
-from geodgs.image_ops import over, to_pixels
 from geodgs.model.config import ModelConfig
-from geodgs.pictures import save_png
 from geodgs.progress import Progress, Reporter
 from geodgs.run import Run, restore_model
 from geodgs.run_folder import (
     FOOTAGE_NAME,
     MODEL_NAME,
-    PREVIEW_NAME,
     RECORD_NAME,
-    Checkpoint,
+    REPORT_NAME,
     RunRecord,
     Source,
     is_run,
     read_checkpoint,
     read_record,
-    write_checkpoint,
 )
 from geodgs.train import workspace
 from geodgs.train.config import DEFAULT_PRESET, TrainConfig, make_config
+from geodgs.train.loop import TrainingLoop
 from geodgs.train.setup import new_trainer, resumed_trainer
 from geodgs.train.trainer import Trainer
 
 _log = logging.getLogger(__name__)
-
-_REPORT_SECONDS, _PREVIEW_SECONDS, _CHECKPOINT_SECONDS = 0.5, 5, 30
-_PREVIEW_SIZE = 640
 
 
 class StoppedEarly(GeodgsError):
@@ -93,19 +85,27 @@ def train_run(
             record = read_record(folder)
             asked = {name: getattr(config, name) for name in settings} | selection
             _check_same(record, source, asked | ({"preset": preset} if preset else {}))
-            trainer = _resume(folder, record, read(record.source.selection), torch_device, prepare)
+            capture = read(record.source.selection)
+            trainer, losses = _resume(folder, record, capture, torch_device, prepare)
         else:
             origin = Source(
                 path=str(source.absolute()),
                 fingerprint=source_fingerprint(source),
                 selection=chosen,
             )
-            record, trainer = _start(
+            losses = []
+            record, trainer, capture = _start(
                 folder, origin, preset or DEFAULT_PRESET, settings, read, torch_device, prepare
             )
         if trainer.steps_done < record.total_steps:
-            _Session(folder, record, trainer, report).run(stop)
-        return Run(folder, record, trainer.model, trainer.steps_done)
+            _log.info("Training on the %s", device_name(torch_device))
+            TrainingLoop(folder, record, trainer, losses, report).run(stop)
+        run = Run(folder, record, trainer.model, trainer.steps_done)
+        if run.is_finished and losses and not (folder / REPORT_NAME).exists():
+            from geodgs.report import write_report
+
+            write_report(run, capture, losses)
+        return run
 
 
 def _check_same(record: RunRecord, source: Path, asked: Mapping[str, Any]) -> None:
@@ -126,12 +126,13 @@ def _start(
     read: Callable[..., Capture],
     device: torch.device,
     report: Reporter,
-) -> tuple[RunRecord, Trainer]:
+) -> tuple[RunRecord, Trainer, Capture]:
     # A run that is being replaced keeps its footage until the new source has proved usable.
     staged = (
         is_run(folder) and (folder / FOOTAGE_NAME).exists() and not _same_footage(folder, source)
     )
     capture = read(source.selection, workspace.STAGING_NAME if staged else FOOTAGE_NAME)
+    read_pixels(capture.test)  # a broken test picture is better found now than after training
     normalisation = Normalisation.of(capture)
     config = make_config(preset, settings, capture)
     trainer = new_trainer(capture, normalisation, config, device, report)
@@ -155,7 +156,7 @@ def _start(
     if staged:
         workspace.adopt_staged_footage(folder)
     record.write(folder / RECORD_NAME)
-    return record, trainer
+    return record, trainer, read(source.selection) if staged else capture
 
 
 def _same_footage(folder: Path, source: Source) -> bool:
@@ -168,69 +169,17 @@ def _same_footage(folder: Path, source: Source) -> bool:
 
 def _resume(
     folder: Path, record: RunRecord, capture: Capture, device: torch.device, report: Reporter
-) -> Trainer:
+) -> tuple[Trainer, list[list[float]]]:
     config = validate(TrainConfig, record.recipe, RECORD_NAME)
     if not (folder / MODEL_NAME).exists():
-        return new_trainer(capture, record.normalisation, config, device, report)
+        return new_trainer(capture, record.normalisation, config, device, report), []
     checkpoint = read_checkpoint(folder, record, with_training=True)
     model = restore_model(folder, record, checkpoint.model, device)
     trainer = resumed_trainer(capture, record.normalisation, config, model, record.budget)
     try:
         trainer.restore(checkpoint.steps_done, checkpoint.training)
+        losses = checkpoint.training["losses"].tolist()
     except (KeyError, RuntimeError, ValueError) as error:
         raise GeodgsError(f"{folder / MODEL_NAME} cannot be resumed: {error}") from error
-    _log.info("Resuming at step %d of %d", checkpoint.steps_done, record.total_steps)
-    return trainer
-
-
-class _Session:
-    def __init__(self, folder: Path, record: RunRecord, trainer: Trainer, report: Reporter) -> None:
-        self.folder, self.record, self.trainer, self.report = folder, record, trainer, report
-        now = time.monotonic()
-        self.last = {"report": now, "preview": now - _PREVIEW_SECONDS, "checkpoint": now}
-        self.seconds_per_step: float | None = None
-
-    def _is_due(self, job: str, seconds: float) -> bool:
-        if is_due := time.monotonic() - self.last[job] >= seconds:
-            self.last[job] = time.monotonic()
-        return is_due
-
-    def run(self, stop: threading.Event) -> None:
-        trainer, total = self.trainer, self.record.total_steps
-        losses, began = [], time.monotonic()
-        while True:
-            losses.append(trainer.step())
-            is_last = trainer.steps_done == total or (stop.is_set() and trainer.can_pause)
-            if is_last or self._is_due("report", _REPORT_SECONDS):
-                loss = float(torch.stack(losses).mean())  # the one wait for the device
-                trainer.room.settle()
-                self._tell(loss, (time.monotonic() - began) / len(losses), is_last)
-                losses, began = [], time.monotonic()
-            if is_last or (trainer.can_pause and self._is_due("checkpoint", _CHECKPOINT_SECONDS)):
-                checkpoint = Checkpoint(
-                    trainer.steps_done, trainer.model.tensors(), trainer.tensors()
-                )
-                write_checkpoint(self.folder, self.record, checkpoint)
-            if is_last:
-                return
-
-    def _tell(self, loss: float, seconds_per_step: float, is_last: bool) -> None:
-        done, total = self.trainer.steps_done, self.record.total_steps
-        if not math.isfinite(loss):
-            raise GeodgsError(f"training diverged before step {done}; the last checkpoint is kept")
-        # Quick to fall, since the first steps wait for kernels to compile.
-        old = min(self.seconds_per_step or seconds_per_step, 2 * seconds_per_step)
-        self.seconds_per_step = 0.9 * old + 0.1 * seconds_per_step
-        preview = self._preview() if is_last or self._is_due("preview", _PREVIEW_SECONDS) else None
-        left = self.seconds_per_step * (total - done)
-        self.report(Progress("train", done, total, loss, len(self.trainer.model), left, preview))
-
-    def _preview(self) -> Path | None:
-        picture = Image.fromarray(to_pixels(over(self.trainer.preview(), 1)))
-        picture.thumbnail((_PREVIEW_SIZE, _PREVIEW_SIZE))
-        path = self.folder / PREVIEW_NAME
-        try:
-            save_png(picture, path)
-        except PermissionError:  # on Windows, while a viewer holds the last one open
-            return None
-        return path.absolute()
+    _log.info("%d of %d steps are done", checkpoint.steps_done, record.total_steps)
+    return trainer, losses

@@ -1,10 +1,8 @@
 """From a capture and a recipe to a trainer at its first step."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
-import psutil
 import torch
 
 from geodgs.capture import Capture
@@ -16,37 +14,13 @@ from geodgs.model.scene import SceneModel
 from geodgs.progress import Reporter
 from geodgs.render.inria import load_inria
 from geodgs.train import seeding
+from geodgs.train.budget import BYTES_PER_PIXEL, free_memory, gaussian_budget
 from geodgs.train.config import TrainConfig
 from geodgs.train.schedule import Schedule
 from geodgs.train.trainer import Trainer
 from geodgs.train.views import TrainingViews
 
-_REFERENCE_PIXELS = 20_000  # the subject's area for which a preset states its budget
-# Peak bytes for each Gaussian: parameters, gradients, Adam, and what a step keeps for its backward.
-_BYTES_PER_GAUSSIAN = {"none": 3_000, "nodes": 3_500, "gaussians": 20_000}
-_BYTES_PER_PIXEL = 400  # the loss's planes and their gradients
 _RESIDENT_SHARE = 0.4  # of a card's free memory, for pictures; more than that is streamed
-
-
-def free_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    return psutil.virtual_memory().available
-
-
-def gaussian_budget(
-    config: TrainConfig, covered_pixels: float, scene_in_views: float, free_bytes: float
-) -> int:
-    """More pixels show finer detail, and a scene that fills several views holds more of it."""
-    cap = int(0.8 * free_bytes / _BYTES_PER_GAUSSIAN[config.motion])
-    if cap < 1000:
-        raise GeodgsError(
-            "there is too little free memory: close other programs, or use --max-size"
-        )
-    if config.budget is None:
-        return cap
-    wanted = config.budget * math.sqrt(covered_pixels * scene_in_views / _REFERENCE_PIXELS)
-    return min(max(round(wanted), 64), cap)
 
 
 def _scene_in_views(model: SceneModel, views: TrainingViews) -> float:
@@ -105,7 +79,7 @@ def new_trainer(
     covered = float(np.mean([np.count_nonzero(rgba[..., 3]) for rgba in pixels]))
     if not covered:
         raise GeodgsError("every training picture is wholly transparent")
-    free = free_memory(device) - _BYTES_PER_PIXEL * max(rgba.size // 4 for rgba in pixels)
+    free = free_memory(device) - BYTES_PER_PIXEL * max(rgba.size // 4 for rgba in pixels)
     count = round(seeding.SEED_SHARE * gaussian_budget(config, covered, 1, free))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)

@@ -1,4 +1,4 @@
-"""One training step after another. Files, progress and stopping are the session's business."""
+"""One training step after another. Files, progress and stopping are the loop's business."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,14 +16,17 @@ from geodgs.model.deformation import Pose
 from geodgs.model.scene import APPEARANCE, SceneModel
 from geodgs.render import Rendering, rasterize
 from geodgs.render.inria import rasterize_inria
+from geodgs.render.rasterizer import project_and_shade
+from geodgs.train.budget import free_memory, gaussians_that_fit
 from geodgs.train.density import DensityControl
 from geodgs.train.features import SharedFeatures
-from geodgs.train.losses import outline_error, photometric_error
+from geodgs.train.losses import Fourth, outline_error, photometric_error
 from geodgs.train.optimiser import Optimiser
 from geodgs.train.schedule import Schedule
 from geodgs.train.seeding import SEED_SHARE
 from geodgs.train.views import Sample, TrainingViews
 
+_COVERAGE_VIEWS = 9
 _WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
 
 
@@ -80,6 +83,23 @@ class Trainer:
         self._limit_sh()
         return loss.detach()
 
+    def _fourth_channel(self, has_mask: bool) -> tuple[Fourth, Tensor | None]:
+        model, is_growing = self.model, self.schedule.is_growing(self.steps_done)
+        marked = model.subject_count if has_mask else 0
+        uses: list[Fourth] = ["subject"] if marked else []
+        if is_growing and marked < model.moving_count < len(model):
+            uses.append("movers")
+        if is_growing and self.config.error_power:
+            uses.append("probe")
+        if not uses:
+            return None, None
+        use = uses[self.steps_done % len(uses)]
+        if use == "probe":
+            return use, self.density.error_probe()
+        flags = torch.zeros(1, len(model), device=model.device)
+        flags[:, slice(marked) if use == "subject" else slice(marked, model.moving_count)].fill_(1)
+        return use, flags
+
     def _photometric(self, pose: Pose, target: Target, sample: Sample) -> tuple[Tensor, Rendering]:
         model, view, gain, truth = self.model, sample.view, self._no_gain, sample.truth
         is_first = target == self.config.appearance
@@ -90,17 +110,16 @@ class Trainer:
                     replace(view, world_to_camera=moved),
                     model.corrections.gain(sample.index),
                 )
-        splats, subject = model.splats(pose, target), None
+        splats, fourth = model.splats(pose, target), None
         if is_first and self.config.rasterizer == "inria":
-            rendering, truth = rasterize_inria(splats, view, LOOKS[target]), truth[:4]
+            rendering = rasterize_inria(splats, view, LOOKS[target])
         else:
-            if len(truth) == 5:
-                subject = gain.new_zeros(1, len(model))
-                subject[:, : model.subject_count].fill_(1)
-                truth = truth if model.subject_count else truth[:4]
-            rendering = rasterize(splats, view, LOOKS[target], extra=subject, room=self.room)
+            fourth, extra = self._fourth_channel(has_mask=len(truth) == 5)
+            rendering = rasterize(splats, view, LOOKS[target], extra=extra, room=self.room)
         background = self._backgrounds[self.steps_done]
-        error = photometric_error(rendering, truth, background, gain, self.config.ssim_weight)
+        error = photometric_error(
+            rendering, truth, background, gain, self.config.ssim_weight, fourth
+        )
         return error / (sample.whole_size[0] * sample.whole_size[1]), rendering
 
     def _motion_losses(self, pose: Pose, sample: Sample) -> Iterator[Tensor]:
@@ -155,6 +174,9 @@ class Trainer:
         limit = 0 if growth is None else self.budget
         if growth is not None and self.config.budget is not None:
             limit = round(limit * (SEED_SHARE + (1 - SEED_SHARE) * growth**1.5))
+        # Other programs may have taken memory since the budget was set.
+        fitting = gaussians_that_fit(self.config, free_memory(self.model.device))
+        limit = min(limit, max(fitting, len(self.model)))
         generator = torch.Generator().manual_seed(self.config.seed + self.steps_done)
         self.density.adjust(pose, limit, generator)
         if self.model.field is not None:
@@ -170,12 +192,26 @@ class Trainer:
                 for name in APPEARANCE:
                     start = model.gaussians[f"{first}_{name}"].clone()
                     self.optimiser.add_gaussian_parameter(f"{second}_{name}", start)
+                self._match_coverage(first, second)
             pose = Pose(*(x.detach() for x in model.pose(self._features.get(), sample.t)[:3]))
         loss, _ = self._photometric(pose, second, sample)
         loss.backward()
         progress = (self.steps_done - steps) / (self.schedule.total_steps - steps)
         self.optimiser.step(lambda _: 1 - 0.9 * progress)
         return loss
+
+    def _match_coverage(self, first: Target, second: Target) -> None:
+        """Sets the second opacities so that each splat covers as much under the other filter."""
+        changes = []
+        for index in self.schedule.views[-_COVERAGE_VIEWS:]:
+            sample = self.views.sample(index)
+            splats = self.model.splats(self.model.pose(self._features.get(), sample.t), first)
+            old, new = (
+                project_and_shade(splats, sample.view, LOOKS[t])[0] for t in (first, second)
+            )
+            changes.append((old[5] - new[5]).exp2() * (new[2] * new[4]) / (old[2] * old[4]))
+        logit = self.model.gaussians[f"{second}_opacity_logit"]
+        logit.copy_((logit.sigmoid() * torch.stack(changes).median(0).values).logit(1e-3))
 
     @torch.no_grad()
     def preview(self) -> Tensor:

@@ -53,7 +53,7 @@ def _track_error(
     x, y, z = (
         dot(world_to_camera[4 * i :][:3], position) + world_to_camera[4 * i + 3] for i in range(3)
     )
-    # The distance from the ray, scaled so that moving towards the camera gains nothing.
+    # The distance from the ray, scaled so that nearing the camera gains nothing.
     zoom = seen[2] / z.clamp_min(0.5 * seen[2])
     off_ray = (((x - seen[0] * z) ** 2 + (y - seen[1] * z) ** 2) * zoom**2 + 1e-5).sqrt()
     return [[off_ray + depth_weight * ((z - seen[2]) ** 2 + 0.01).sqrt()]]

@@ -40,7 +40,7 @@ class _Rays:
         self.directions = self._turn(in_camera, self.rotations.transpose(0, 2, 1))
         order = np.argsort(tracks.track, kind="stable")
         self.anchor = order[tracks.lengths.cumsum() - (tracks.lengths + 1) // 2]
-        # In a sighting's camera, the anchor's ray at inverse depth w is at (far + w * baseline) / w.
+        # In a sighting's camera, the anchor's ray at inverse depth w is at far / w + baseline.
         own = self.anchor[tracks.track]
         self.far = self._turn(self.directions[own], self.rotations)
         baselines = self.eyes[tracks.view[own]] - self.eyes[tracks.view]
@@ -51,7 +51,7 @@ class _Rays:
         return np.concatenate([vectors[own] @ matrix for own, matrix in parts])
 
     def triangulate(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each track's inverse depth, and the parallax behind it: px for a unit of inverse depth."""
+        """Each track's inverse depth, and its parallax in px for a unit of inverse depth."""
         u, v = ((x[:, :2] - self.slopes * x[:, 2:]) * self.focal for x in (self.far, self.baseline))
         leverage = self.tracks.mean((v * v).sum(1))
         inverse = -self.tracks.mean((u * v).sum(1)) / (leverage + 1e-9)

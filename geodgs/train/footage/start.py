@@ -38,7 +38,7 @@ def model_from_tracks(
     count: int,
     report: Reporter,
 ) -> SceneModel:
-    tracks = follow_points(pixels, lambda done: report(Progress("track", done, len(pixels))))
+    tracks = follow_points(pixels, lambda done: report(Progress("flow", done, len(pixels))))
     height, width = tracks.pictures[0].shape[:2]
     cameras = [camera.resized(width, height) for camera in views.cameras]
     on_subject = np.full(len(tracks.lengths), views.has_alpha)
@@ -58,7 +58,7 @@ def model_from_tracks(
     if len(moving) < _FEWEST_TRACKS:
         moving = moving[:0]
     moving = moving[np.argsort(~on_subject[moving], kind="stable")]
-    still = _pick(~lifted.moves, tracks.lengths, count, rng)
+    still = _pick(~lifted.moves, np.sqrt(tracks.lengths), count, rng)
     colours = tracks.colours_at(tracks.xy)[lifted.anchor, :3] / 255
     sigmas = 0.5 * SPACING * lifted.depth[lifted.anchor] / cameras[0].fx
 

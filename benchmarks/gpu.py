@@ -1,0 +1,221 @@
+"""Check and measure a GPU in under ten minutes: the tests, the rasterizer beside peers, training.
+
+    python benchmarks/gpu.py [DATASET] [--preset standard] [--steps N] [--set NAME=VALUE]
+    python benchmarks/gpu.py --device cpu --tiny       # tries this script without a card
+
+Without a dataset it makes one. It runs from a bare checkout, and needs neither av, pycolmap,
+plyfile nor usd-core.
+"""
+
+import argparse
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
+
+import psutil  # noqa: E402
+import torch  # noqa: E402
+from rasterizer import SCENES, milliseconds, sphere_scene  # noqa: E402
+
+from geodgs import LOOKS, Run, evaluate_run, train_run  # noqa: E402
+from geodgs.capture import load_capture  # noqa: E402
+from geodgs.devices import choose_device, device_name, versions  # noqa: E402
+from geodgs.kernels import backend_for  # noqa: E402
+from geodgs.kernels.pair_room import PairRoom  # noqa: E402
+from geodgs.render import View, rasterize, rasterizer  # noqa: E402
+from geodgs.render.inria import inria_rasterizer  # noqa: E402
+from geodgs.train import trainer as training  # noqa: E402
+from geodgs.train.config import TrainConfig, parse_settings  # noqa: E402
+from geodgs.train.setup import resumed_trainer  # noqa: E402
+
+GPU_TESTS = "rasterizer", "fused", "metrics", "gpu_training", "inria"
+TIME_LIMIT = 570  # seconds; training stops in time for the table to be printed
+
+
+def show(name: str, value: object) -> None:
+    print(f"| {name:<46} | {value!s:<40} |", flush=True)
+
+
+def run_tests(tiny: bool) -> bool:
+    files = [f"tests/test_{name}.py" for name in GPU_TESTS]
+    chosen = ["-k", "test_ssim"] if tiny else ["-k", "not cpu- and not -cpu"]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *chosen, *files]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if result.returncode:
+        print(result.stdout[-6000:], result.stderr[-2000:])
+    show("tests", result.stdout.strip().splitlines()[-1] if result.stdout else "did not start")
+    return result.returncode == 0
+
+
+def time_rasterizers(count: int, size: int, device: torch.device) -> None:
+    """Each from its own layout of the same 3D Gaussians, with degree-3 SH, forward and backward."""
+    splats, camera = sphere_scene(count, size, device)
+    view, room = View.of(camera, device), PairRoom()
+    sh = torch.cat([splats.sh_dc[:, None], splats.sh_rest.unflatten(0, (3, -1))], dim=1)
+    activated = (
+        splats.position,
+        splats.quat_wxyz,
+        splats.log_scale.exp(),
+        splats.opacity_logit.sigmoid(),
+    )
+    theirs = [x.T.contiguous().requires_grad_() for x in activated]
+    theirs.append(sh.permute(2, 1, 0).contiguous().requires_grad_())
+    means, quats, scales, opacities, harmonics = theirs
+    ours = [rows.requires_grad_() for rows in vars(splats).values()]
+    jobs: dict[str, tuple[Callable[[], Any], list[torch.Tensor]]] = {
+        "geodgs": (lambda: rasterize(splats, view, LOOKS["viewer"], room=room).blended, ours)
+    }
+    if device.type == "cuda" and find_spec("gsplat"):
+        draw = import_module("gsplat").rasterization
+        lens = [[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]
+        cameras = (
+            means.new_tensor(camera.world_to_camera)[None],
+            means.new_tensor([lens]),
+            size,
+            size,
+        )
+        options = {"sh_degree": 3, "packed": False}
+        jobs["gsplat"] = (
+            lambda: draw(means, quats, scales, opacities[:, 0], harmonics, *cameras, **options)[0],
+            theirs,
+        )
+    if device.type == "cuda" and find_spec("diff_gaussian_rasterization"):
+        inria, on_screen = inria_rasterizer(view, sh_degree=3), torch.zeros_like(means)
+        shapes = {"shs": harmonics, "scales": scales, "rotations": quats}
+        jobs["inria"] = lambda: inria(means, on_screen, opacities, **shapes)[0], theirs
+    times = {}
+    for name, (forward, leaves) in jobs.items():
+        grad = torch.randn_like(forward())
+        times[name] = milliseconds(
+            lambda f=forward, x=leaves, g=grad: torch.autograd.grad(f(), x, g)
+        )  # type: ignore[misc]
+        speed = f"{times[name]:.2f} ms ({times[name] / times['geodgs']:.1f}x ours)"
+        show(f"{name}, {count:,} splats at {size} px", speed)
+
+
+def time_stages(run: Run, source: Path, steps: int) -> None:
+    """Replays steps from just after growth on the trained model, waiting for the card at each stage."""
+    record, model = run.record, run.model
+    config = TrainConfig.model_validate(record.recipe)
+    trainer = resumed_trainer(
+        load_capture(source), record.normalisation, config, model, record.budget
+    )
+    trainer.steps_done = trainer.schedule.step_at(config.grow_until) + 1
+    steps = max(min(steps, (config.steps - trainer.steps_done) // 3 - 2), 1)
+    show(
+        "step, without waiting",
+        f"{milliseconds(lambda: [trainer.step() for _ in range(steps)], 1) / steps:.2f} ms",
+    )
+    trainer.steps_done = trainer.schedule.step_at(config.grow_until) + 1
+    backend, totals, inner = backend_for(model.device), Counter[str](), [0.0]
+    stages = {
+        "encoder and U-Net": (model, "encode"),
+        "decoder and skinning": (model, "pose"),
+        "project and shade": (rasterizer, "project_and_shade"),
+        "bin": (backend, "bin_splats"),
+        "blend": (backend, "blend_forward"),
+        "loss": (training, "photometric_error"),
+        "backward: blend": (backend, "blend_backward"),
+        "backward: the rest": (torch.Tensor, "backward"),
+        "optimiser": (trainer.optimiser, "step"),
+        "other": (trainer, "step"),
+    }
+
+    def now() -> float:
+        if model.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            inner.append(0.0)
+            start = now()
+            result = function(*arguments, **options)
+            spent = now() - start
+            totals[name] += spent - inner.pop()  # type: ignore[assignment]
+            inner[-1] += spent
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for name, (owner, attribute) in stages.items():
+            stack.enter_context(
+                patch.object(owner, attribute, timed(name, getattr(owner, attribute)))
+            )
+        for _ in range(steps):
+            trainer.step()
+    for name in stages:
+        show(f"  {name}", f"{1000 * totals[name] / steps:.2f} ms")
+
+
+def main() -> None:
+    began = time.perf_counter()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("dataset", nargs="?", type=Path)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--preset", default="standard")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--skip-tests", action="store_true")
+    parser.add_argument("--tiny", action="store_true")
+    options = parser.parse_args()
+    passed = options.skip_tests or run_tests(options.tiny)
+    device = choose_device(options.device)
+    show("device", device_name(device))
+    show("versions", ", ".join(f"{k} {v}" for k, v in versions().items() if k.startswith("t")))
+    large = [(1_000_000, 1440)] if device.type == "cuda" else []
+    for count, size in [(500, 40)] if options.tiny else [*SCENES, *large]:
+        time_rasterizers(count, size, device)
+
+    with TemporaryDirectory() as scratch:
+        shape = {"frames": 8, "size": 32} if options.tiny else {"frames": 60, "size": 400}
+        source = options.dataset or import_module("toy_scene").write_toy_dataset(
+            Path(scratch) / "toy", **shape
+        )
+        stop, start, peak = threading.Event(), time.perf_counter(), [0]
+        timer = threading.Timer(TIME_LIMIT - (start - began), stop.set)
+        timer.daemon = True
+        timer.start()
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        run = train_run(
+            source,
+            Path(scratch) / "run",
+            preset=options.preset,
+            steps=options.steps or (60 if options.tiny else None),
+            settings=parse_settings(options.set),
+            device=options.device,
+            stop=stop,
+            report=lambda _: peak.append(psutil.Process().memory_info().rss),
+        )
+        done = f"{run.steps_done} of {run.record.total_steps} steps"
+        show(
+            f"training {source.name}, {options.preset}",
+            f"{time.perf_counter() - start:.0f} s, {done}",
+        )
+        memory = torch.cuda.max_memory_allocated() if device.type == "cuda" else max(peak)
+        show("peak memory", f"{memory / 1e9:.2f} GB, {len(run.model):,} Gaussians")
+        show("test PSNR", f"{evaluate_run(run)['psnr']:.2f} dB")
+        each = milliseconds(lambda: [run.render(f.camera, f.time).rgba for f in run.frames], 1)
+        show("deform + render", f"{1000 * len(run.frames) / each:.0f} frames a second")
+        time_stages(run, source, 48)
+    sys.exit(0 if passed else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Train and score sources one at a time through the command line, and print a table.
+
+    python benchmarks/quality.py draft dnerf/mutant dnerf/hellwarrior
+    python benchmarks/quality.py standard clip.mp4 -- --holdout 8
+
+Options after `--` go to `geodgs train`. Each row is kept in runs/quality/ with its commit, and is
+not measured again, so an interrupted table goes on where it stopped. Use an idle machine.
+"""
+
+import argparse
+import hashlib
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import psutil
+from rasterizer import milliseconds
+
+from geodgs import Run, evaluate_run, load_run
+from geodgs.capture import load_capture
+from geodgs.image_ops import from_pixels
+from geodgs.metrics import psnr
+from geodgs.run_folder import FOOTAGE_NAME, MODEL_NAME
+
+
+def subject_psnr(run: Run) -> float | None:
+    """Over the masked pixels of the test frames, if the run has masks."""
+    source, scores = run.record.source, []
+    if not source.selection.masks:
+        return None
+    capture = load_capture(Path(source.path), source.selection, run.folder / FOOTAGE_NAME)
+    for frame, shot in zip(run.test_frames, capture.test, strict=True):
+        if (
+            shot.subject
+            and (mask := shot.subject(frame.camera.width, frame.camera.height) > 127).any()
+        ):
+            image = run.reproduce(frame).clamp(0, 1)
+            scores.append(psnr(image[:3, mask], from_pixels(shot.pixels(), image.device)[:3, mask]))
+    return round(fmean(scores), 2) if scores else None
+
+
+def measure(source: Path, folder: Path, options: list[str]) -> dict[str, Any]:
+    describe = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+    commit = subprocess.run(describe, capture_output=True, text=True).stdout.strip()
+    command = [
+        sys.executable,
+        "-m",
+        "geodgs",
+        "train",
+        str(source),
+        "-o",
+        str(folder),
+        "--overwrite",
+    ]
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen([*command, *options]) as trainer:
+        while trainer.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, trainer.memory_info().rss)
+            time.sleep(0.2)
+    seconds = time.perf_counter() - start
+    if trainer.returncode:
+        sys.exit(trainer.returncode)
+    run = load_run(folder)
+    scores = {t: evaluate_run(run, target=t) for t in ("blender", "viewer")}  # type: ignore[arg-type]
+    own = scores[run.record.model.appearance]
+    playback = milliseconds(lambda: [run.render(f.camera, f.time).rgba for f in run.frames[:20]], 1)
+    return {
+        "source": source.name,
+        "psnr": round(own["psnr"], 2),
+        "ssim": round(own["ssim"], 4),
+        "viewer psnr": round(scores["viewer"]["psnr"], 2),
+        "subject psnr": subject_psnr(run),
+        "seconds": round(seconds),
+        "peak GB": round(peak / 1e9, 2),
+        "gaussians": len(run.model),
+        "MB": round((folder / MODEL_NAME).stat().st_size / 1e6, 1),
+        "fps": round(1000 * len(run.frames[:20]) / playback),
+        "commit": commit,
+    }
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    cut = words.index("--") if "--" in words else len(words)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("preset")
+    parser.add_argument("sources", nargs="+", type=Path)
+    parser.add_argument("--folder", type=Path, default=Path("runs/quality"))
+    arguments = parser.parse_args(words[:cut])
+    options, rows = ["--preset", arguments.preset, *words[cut + 1 :]], []
+    for source in arguments.sources:
+        key = hashlib.sha256(repr([source.resolve(), options]).encode()).hexdigest()[:6]
+        folder = arguments.folder / f"{source.stem}-{arguments.preset}-{key}"
+        if not (stored := folder / "row.json").exists():
+            stored.write_text(json.dumps(measure(source, folder, options)))
+        rows.append(json.loads(stored.read_text()))
+    for cells in rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows):
+        print("|", " | ".join(map(str, cells)), "|")
+    print(f"mean PSNR {fmean(row['psnr'] for row in rows):.2f} dB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""Every kernel that the product launches compiles for real cards."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from geodgs import LOOKS, load_run, render_splats
+from geodgs.kernels import cpu, forced_backend
+from geodgs.ssim import local_means
+from reference import look_at, random_splats
+from trainers import toy_trainer, toy_video
+
+TYPES = {torch.float32: "*fp32", torch.int16: "*i16", torch.int32: "*i32", torch.int64: "*i64"}
+
+
+def use_every_formula(toy_dataset, tiny_run):
+    """Formulas are the same on both back ends, so the quick one finds them."""
+    for capture, preset, settings in (
+        (toy_dataset, "standard", {}),
+        (toy_dataset, "draft", {"rotation": "quaternion"}),
+        (toy_dataset, "paper", {"random_seeds": 200}),
+        (toy_video(masks=True), "standard", {}),
+    ):
+        trainer = toy_trainer(capture, preset, steps=16, second_appearance=0.1, **settings)
+        for _ in range(trainer.schedule.total_steps):
+            trainer.step()
+    run = load_run(tiny_run, "cpu")
+    for target in LOOKS:
+        assert run.render(run.frames[0].camera, 0, target, depth=True).rgba.any()
+    assert run.splats(0).quat_wxyz.any()
+
+
+def use_every_written_kernel(gpu, patch):
+    splats = random_splats(2, 0)
+    splats = type(splats)(*(rows.to(gpu).requires_grad_() for rows in vars(splats).values()))
+    with forced_backend("gpu"):
+        local_means(torch.ones(1, 4, 4, device=gpu))
+        for large in 10**9, 0:
+            patch.setattr("geodgs.kernels.gpu.binning._LARGE_IMAGE", large)
+            for depth in False, True:
+                render_splats(
+                    splats, look_at((3, 1, 1), 8, 8), depth=depth
+                ).blended.sum().backward()
+
+
+@pytest.fixture(scope="module")
+def launches(gpu, toy_dataset, tiny_run, tmp_path_factory):
+    from geodgs.kernels.gpu import programs, runtime
+
+    found, run_program, launch = set(), cpu.run_program, runtime.launch
+
+    def types(arguments):
+        return tuple(TYPES[a.dtype] if torch.is_tensor(a) else "i32" for a in arguments)
+
+    def record_program(program, tensors, count):
+        found.add((program, types([*tensors, count]), 4, (("BLOCK", programs.BLOCK),)))
+        run_program(program, tensors, count)
+
+    def record_launch(kernel, grid, *arguments, warps=4, **constants):
+        if kernel.fn.__module__ != programs.__name__:
+            home = kernel.fn.__module__, kernel.fn.__name__
+            found.add((home, types(arguments), warps, tuple(constants.items())))
+        launch(kernel, grid, *arguments, warps=warps, **constants)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu, "run_program", record_program)
+        patch.setattr(runtime, "launch", record_launch)
+        use_every_formula(toy_dataset, tiny_run)
+        use_every_written_kernel(gpu, patch)
+    path = tmp_path_factory.mktemp("launches") / "launches.pickle"
+    path.write_bytes(pickle.dumps(found))
+    return path
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90", "gfx1100"])
+def test_kernels_compile_without_spills(launches, target):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, Path(__file__).with_name("compile_ahead.py"), launches, target]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+    spills = json.loads(result.stdout)
+    for name in (
+        "project_backward",
+        "follow_nodes_backward",
+        "track_error",
+        "_list_pairs",
+        "_backward ",
+    ):
+        assert any(key.startswith(name) for key in spills)
+    assert {name: size for name, size in spills.items() if size} == {}

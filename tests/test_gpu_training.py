@@ -1,0 +1,246 @@
+"""Training on the GPU path: the same results as the CPU's, on one device, without waiting for it."""
+
+import sys
+from contextlib import contextmanager
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from geodgs import load_run, train_run
+from geodgs.evaluation import evaluate_run
+from geodgs.kernels import forced_backend
+from geodgs.kernels.pair_room import PairRoom
+from geodgs.self_check import TOLERANCE, kernel_errors
+from toy_scene import write_toy_dataset
+from trainers import toy_trainer, toy_video
+
+
+@pytest.fixture(scope="module")
+def speck(tmp_path_factory):
+    """Small enough for the interpreter."""
+    return write_toy_dataset(tmp_path_factory.mktemp("speck") / "toy", frames=6, size=16)
+
+
+TINY = {"steps": 100, "warm_up": 0, "views_per_encoding": 2, "budget": 1}
+
+
+def test_training_steps_match_the_cpu(speck, gpu):
+    def train(backend, device):
+        trainer = toy_trainer(speck, device=device, mixed_precision=False, soap=False, **TINY)
+        for name, value in trainer.model.gaussians.items():  # spheres have no rotation gradient
+            value.data += (
+                0.1
+                * torch.sin(torch.arange(value.numel())).view_as(value).to(device)
+                * ("log" in name)
+            )
+        with forced_backend(backend):
+            losses = torch.stack([trainer.step() for _ in range(4)]).cpu()
+        return losses, {
+            name: value.detach().cpu() for name, value in trainer.model.gaussians.items()
+        }
+
+    found, expected = train("gpu", gpu), train("cpu", torch.device("cpu"))
+    torch.testing.assert_close(found[0], expected[0], rtol=2e-3, atol=0)
+    for name, value in expected[1].items():  # Adam turns a gradient of nearly zero into a full step
+        assert (found[1][name] - value).abs().median() < 1e-4, name
+
+
+def test_the_self_check_passes_and_notices_a_wrong_gradient(gpu, monkeypatch):
+    from geodgs.kernels import gpu as kernels
+
+    assert max(kernel_errors(gpu, 12, 15, 9).values()) < TOLERANCE / 10
+    right = kernels.blend_backward
+    monkeypatch.setattr(kernels, "blend_backward", lambda *arguments: 1.05 * right(*arguments))
+    errors = kernel_errors(gpu, 12, 15, 9)
+    assert errors["image"] < TOLERANCE < errors["position"]
+
+
+def called_by_us():
+    """Whether the nearest caller outside torch and this file is device-independent product code."""
+    frame = sys._getframe()
+    while (name := frame.f_globals.get("__name__", "")).startswith(
+        ("torch", __name__)
+    ) and frame.f_back:
+        frame = frame.f_back
+    return name.startswith("geodgs") and not name.startswith("geodgs.kernels.cpu")
+
+
+class Host(torch.Tensor):
+    """A tensor that would be on the host beside a card. Like one, it may not meet the others."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.to and any(isinstance(a, torch.device) for a in args):
+            return args[0].as_subclass(torch.Tensor)
+        tensors = (
+            [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x) and x.ndim]
+            if function.__name__ != "__get__"
+            else []
+        )
+        if len({isinstance(x, Host) for x in tensors}) > 1:
+            raise RuntimeError(f"{function.__name__} mixes host and device tensors")
+        return super().__torch_function__(function, types, args, kwargs)
+
+
+FACTORIES = "tensor as_tensor from_numpy zeros ones empty full arange linspace eye rand randn randint randperm"
+
+
+@contextmanager
+def strict_devices():
+    """Whatever is made without being handed a torch.device counts as made on the host."""
+
+    def marking(factory):
+        def make(*args, **kwargs):
+            tensor = factory(*args, **kwargs)
+            is_placed = isinstance(kwargs.get("device"), torch.device)
+            is_ours = (
+                sys._getframe(1).f_globals.get("__name__", "").startswith("geodgs")
+                and called_by_us()
+            )
+            return tensor.as_subclass(Host) if is_ours and not is_placed else tensor
+
+        return make
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in FACTORIES.split():
+            patch.setattr(torch, name, marking(getattr(torch, name)))
+        yield
+
+
+class Waits(TorchDispatchMode):
+    """Records operations that would make the host wait for a card, or copy to it."""
+
+    NAMES = (
+        "_local_scalar_dense",
+        "nonzero",
+        "_unique2",
+        "masked_select",
+        "lift_fresh",
+        "equal",
+        "repeat_interleave",
+        "_linalg_check_errors",
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name = function.overloadpacket.__name__
+        by_mask = name.startswith("index") and any(
+            torch.is_tensor(x) and x.dtype == torch.bool for x in tree_leaves(args[1:2])
+        )
+        if (name in self.NAMES or by_mask) and called_by_us():
+            self.found.append(name)
+        return function(*args, **(kwargs or {}))
+
+
+@contextmanager
+def recorded_waits():
+    waits = Waits()
+
+    def recording(name, method):
+        def call(*args, **kwargs):
+            waits.found += [name] * called_by_us()
+            return method(*args, **kwargs)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, waits:
+        for name in "cpu", "numpy", "tolist":
+            patch.setattr(torch.Tensor, name, recording(name, getattr(torch.Tensor, name)))
+        yield waits.found
+
+
+RECIPES = {
+    "draft": lambda toy: toy_trainer(toy, steps=40, second_appearance=0.1),
+    "paper": lambda toy: toy_trainer(toy, "paper", steps=40, random_seeds=300),
+    "video": lambda toy: toy_trainer(toy_video(masks=True), steps=40, second_appearance=0.1),
+}
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_no_tensor_is_made_on_the_wrong_device(recipe, toy_dataset):
+    trainer = RECIPES[recipe](toy_dataset)
+    first = len(trainer.model)
+    with strict_devices():
+        for _ in range(trainer.schedule.total_steps):
+            assert type(trainer.step()) is torch.Tensor
+        trainer.preview()
+    assert len(trainer.model) != first and trainer.model.field is not None
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_only_density_control_waits_for_the_device(recipe, toy_dataset):
+    trainer = RECIPES[recipe](toy_dataset)
+    for step in range(trainer.schedule.total_steps):
+        with recorded_waits() as waits:
+            trainer.step()
+        if trainer.schedule.controls_density(step + 1):
+            assert waits
+        elif step != trainer.schedule.motion_from:  # which voxelises for the first time
+            assert not waits, step
+
+
+def test_the_triton_back_end_keeps_both_rules(speck, gpu):
+    trainer = toy_trainer(speck, device=gpu, **TINY)
+    with forced_backend("gpu"):
+        trainer.step()
+        with recorded_waits() as waits:
+            trainer.step()
+        with strict_devices():
+            trainer.step()
+    assert not waits
+
+
+def test_the_checks_above_catch_what_they_are_for(toy_dataset, monkeypatch):
+    def careless(body):
+        scope = {"__name__": "geodgs.careless", "torch": torch}
+        exec(f"def careless(x): return {body}", scope)
+        return scope["careless"](torch.ones(3))
+
+    with strict_devices():
+        assert careless("x + torch.zeros(3, device=x.device)").sum() == 3
+        with pytest.raises(RuntimeError, match="mixes host and device"):
+            careless("x + torch.zeros(3)")
+    for body in "float(x[0])", "x[x > 0]", "x.tolist()", "x.new_tensor([1])":
+        with recorded_waits() as waits:
+            careless(body)
+        assert waits, body
+
+
+def test_pair_room_follows_the_busiest_view():
+    room = PairRoom()
+    first = room.capacity_for(torch.tensor([5000]))
+    assert room.capacity_for(torch.tensor([90_000])) == first >= 10_000
+    room.settle()
+    assert room.capacity_for(torch.tensor([10])) >= 180_000
+
+
+def test_bfloat16_in_the_unet_moves_no_gaussian_visibly(tiny_run):
+    model, t = load_run(tiny_run, "cpu").model, torch.tensor([0.9])
+    exact = model.pose(model.encode(), t).position
+    model.field.encoder.unet_in_bfloat16 = True
+    rounded = model.pose(model.encode(), t).position
+    assert 0 < (rounded - exact).abs().max() < 2e-3
+    rounded.sum().backward()
+    assert all(
+        p.grad.dtype == torch.float32 and p.grad.isfinite().all()
+        for p in model.field.encoder.parameters()
+    )
+
+
+def test_the_decoder_compiles_as_one_graph(tiny_run):
+    model, t = load_run(tiny_run, "cpu").model, torch.tensor([0.4])
+    decoder, features = model.field.decoder, model.encode()
+    compiled = torch.compile(decoder, backend="aot_eager", fullgraph=True, dynamic=True)
+    torch.testing.assert_close(compiled(features, t), decoder(features, t))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a card")
+def test_a_run_moves_between_devices(toy_dataset, tmp_path):
+    run = train_run(toy_dataset, tmp_path / "run", preset="draft", steps=400, device="cuda")
+    on_card, on_cpu = (evaluate_run(load_run(run.folder, name))["psnr"] for name in ("cuda", "cpu"))
+    assert on_card > 25 and on_card == pytest.approx(on_cpu, abs=0.05)
