@@ -106,7 +106,7 @@ def time_rasterizers(count: int, size: int, device: torch.device) -> None:
 
 
 def time_stages(run: Run, source: Path, steps: int) -> None:
-    """Replays steps from just after growth on the trained model, waiting for the card at each stage."""
+    """Replays steps from after growth on the trained model, waiting at each stage."""
     record, model = run.record, run.model
     config = TrainConfig.model_validate(record.recipe)
     trainer = resumed_trainer(

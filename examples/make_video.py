@@ -20,11 +20,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import bpy
-import make_example as toy
+import robot as toy
 from mathutils import Matrix, Vector
 
 WIDTH, HEIGHT, FOCAL_PX = 480, 272, 400.0
-FRAMES = range(toy.TRAIN_FRAMES)
+FRAMES = range(toy.FRAMES)
 TRUTH_FRAMES = FRAMES[7::15]
 ARC_DEGREES, OFF_PATH_DEGREES = 66, 15
 GROUND_Z, WALL_RADIUS = -1.01, 3.6

@@ -116,7 +116,7 @@ def diagnose(check_again: bool = False) -> Diagnosis:
 
 
 def choose_device(name: str, for_training: bool = False) -> torch.device:
-    """With an unusable card, training stops rather than crawl; lighter jobs warn and use the CPU."""
+    """With an unusable card, training stops rather than crawl; lighter jobs use the CPU."""
     if name not in ("auto", "cpu", "cuda"):
         raise GeodgsError(f"there is no device {name!r}: choose auto, cpu or cuda")
     if name == "cpu":

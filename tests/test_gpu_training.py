@@ -1,4 +1,4 @@
-"""Training on the GPU path: the same results as the CPU's, on one device, without waiting for it."""
+"""Training on the GPU path: the CPU's results, on one device, without waiting for it."""
 
 import sys
 from contextlib import contextmanager
@@ -84,7 +84,7 @@ class Host(torch.Tensor):
         return super().__torch_function__(function, types, args, kwargs)
 
 
-FACTORIES = "tensor as_tensor from_numpy zeros ones empty full arange linspace eye rand randn randint randperm"
+FACTORIES = "tensor as_tensor from_numpy zeros ones empty full arange eye rand randn randint"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The adapter, against the real package where it is built, and else a stand-in for its interface."""
+"""The adapter, against the real package where it is built, else against a stand-in."""
 
 import sys
 from collections import namedtuple

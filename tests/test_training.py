@@ -69,20 +69,18 @@ def test_the_paper_preset_keeps_the_papers_timetable():
     assert 8e-4 * schedule.decay(40_000, schedule.config.network_decay) == pytest.approx(1.6e-6)
 
 
-def test_soap_solves_an_ill_conditioned_fit_that_adam_does_not():
+def test_soap_is_adam_in_the_eigenbasis_of_its_gradients():
     torch.manual_seed(0)
-    x = torch.randn(200, 12) * torch.logspace(0, -1.5, 12) @ torch.linalg.qr(torch.randn(12, 12)).Q
-    y = x @ torch.randn(12, 5)
-    ours, adams = (torch.zeros(5, 12, requires_grad=True) for _ in range(2))
-    soap, adam = Soap([ours]), torch.optim.Adam([adams], 0.05)
-    for step in range(200):
-        adam.zero_grad()
-        errors = [(x @ w.T - y).square().mean() for w in (ours, adams)]
-        sum(errors).backward()
-        adam.param_groups[0]["lr"] = rate = 0.05 * 0.99**step
-        soap.step(rate, step)
-        adam.step()
-    assert errors[0] < errors[1] / 5
+    axes, spread = torch.linalg.qr(torch.randn(6, 6)).Q, torch.logspace(0, -2, 6)
+    weight = torch.zeros(200, 6, requires_grad=True)
+    soap = Soap([weight])
+    for step in range(1200):
+        before, weight.grad = weight.detach().clone(), torch.randn(200, 6) * spread @ axes.T
+        soap.step(0.1, step)
+    assert (soap.state[weight]["right_basis"].T @ axes).diagonal().abs().min() > 0.99
+    # Along every axis, however weak, it steps as Adam does on noise: rate * sqrt(0.1 / 1.9).
+    steps = ((weight.detach() - before) @ axes).std(0)
+    torch.testing.assert_close(steps, torch.full((6,), 0.023), rtol=0.25, atol=0)
 
 
 def test_units_and_a_far_origin_change_nothing(tmp_path):

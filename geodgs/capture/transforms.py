@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from plyfile import PlyData, PlyParseError
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from geodgs.capture.cameras_file import Pose
@@ -117,6 +116,8 @@ def _points(path: Path) -> tuple[np.ndarray | None, np.ndarray | None]:
     if not path.is_file():
         _log.warning("%s is missing, so training starts without seed points", path)
         return None, None
+    from plyfile import PlyData, PlyParseError
+
     try:
         vertices = PlyData.read(path)["vertex"].data
         points = np.stack([vertices[axis] for axis in "xyz"], 1).astype(float)

@@ -40,6 +40,6 @@ def voxel_neighbours(coords: Tensor, count: int) -> Tensor:
 
 def nearest_voxels(points: Tensor, own: Tensor, coords: Tensor, count: int) -> Tensor:
     """(N, count), for points in voxel units. The search is among the neighbours of `own`."""
-    neighbours = voxel_neighbours(coords, _CANDIDATES)
+    neighbours = voxel_neighbours(coords, max(min(_CANDIDATES, len(coords)), count))
     x, y, z = ((coords[neighbours] + 0.5)[..., i][own] - points[:, i, None] for i in range(3))
     return neighbours[own].gather(1, (x * x + y * y + z * z).topk(count, largest=False).indices)

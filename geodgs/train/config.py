@@ -52,8 +52,8 @@ class TrainConfig(ModelConfig):
 
     # For video: steps on optical-flow tracks alone, before the first picture is rendered.
     track_steps: NonNegativeFloat = 0
-    track_depth_weight: NonNegativeFloat = 0.05
-    track_rigidity_weight: NonNegativeFloat = 0.3
+    track_depth_weight: NonNegativeFloat = 0.02
+    track_rigidity_weight: NonNegativeFloat = 0.2
 
     random_seeds: PositiveInt | None = 150_000  # None: seed from the alpha masks
     budget: PositiveInt | None = None  # Gaussians for a subject of 20,000 px; None: no limit
@@ -65,7 +65,9 @@ class TrainConfig(ModelConfig):
     prune_until: Share = 1  # voxels follow the Gaussians until then, too
     gradient_threshold: NonNegativeFloat = 2e-4
     error_power: Share = 0  # ranks parents by gradient (0), by the error they paint (1), or between
+    split: Literal["sample", "longest_axis"] = "sample"
     split_above: PositiveFloat = 0.01  # times the scene's extent
+    prune_above: PositiveFloat = 0.1  # likewise
     recycle: Share = 0  # of the Gaussians, the least useful, that each round of growth replaces
     opacity_resets: tuple[Share, ...] = (0.0125, 0.2, 0.3)
 
@@ -112,6 +114,8 @@ _FAST: dict[str, Any] = {
     "prune_until": 0.65,
     "gradient_threshold": 0,
     "split_above": 0.002,
+    "prune_above": 0.5,
+    "split": "longest_axis",
     "recycle": 0.03,
     "opacity_resets": (),
 }
@@ -120,9 +124,10 @@ _VIDEO: dict[str, Any] = {
     "sh_degree": 1,
     "warm_up": 0,
     "window_until": 0,
-    "motion_weight": 0,
+    "rigidity_weight": 0.003,
+    "error_power": 0.7,
     "outline_weight": 0.1,
-    "network_rate": 7e-4,
+    "network_rate": 1.2e-3,
     "position_rate": 2e-4,
     "pose_rate": 3e-5,
     "exposure_rate": 3e-4,

@@ -14,8 +14,8 @@ from geodgs.train.config import TrainConfig
 from geodgs.train.optimiser import Optimiser
 
 _SPLIT_SHRINK = 1.6
+_HALF_OFFSET = 0.65  # sigmas
 _FAINTEST, _RESET_OPACITY = 0.005, 0.01
-_LARGEST = 0.1  # times the scene's extent
 _FEWEST = 16  # pruning never empties a layer
 
 
@@ -86,7 +86,7 @@ class DensityControl:
         reach = model.gaussians["position"].norm(dim=0).clamp_min(self.extent)
         size = log_sigma.amax(0).exp() / reach
         gradient, sensitivity, views, error = self.totals
-        keep = (self._opacity_logit[0] > _logit(_FAINTEST)) & (size < _LARGEST)
+        keep = (self._opacity_logit[0] > _logit(_FAINTEST)) & (size < config.prune_above)
         if limit:
             usefulness = (sensitivity / views).where(views > 0, torch.inf)
             keep[usefulness.topk(int(config.recycle * len(keep)), largest=False).indices] = False
@@ -108,13 +108,25 @@ class DensityControl:
         self.optimiser.rearrange(sources, is_half | is_clone)
         model.subject_count, model.moving_count = (int(copies[:end].sum()) for end in ends)
 
-        halves, gaussians = is_half.nonzero()[:, 0], model.gaussians
-        noise = torch.randn(3, len(halves), generator=generator, device="cpu").to(model.device)
-        parents = (gaussians[name][:, halves] for name in ("position", "rotation"))
-        children = child_positions(*parents, log_sigma[:, sources[halves]], noise)  # type: ignore[call-arg]
-        gaussians["position"][:, halves] = children
-        gaussians["log_scale"][:, halves] -= math.log(_SPLIT_SHRINK)
+        halves = is_half.nonzero()[:, 0]
+        self._separate(halves, log_sigma[:, sources[halves]], generator)
         self.totals = self.totals.new_zeros(4, len(model))
+
+    def _separate(self, halves: Tensor, log_sigma: Tensor, generator: torch.Generator) -> None:
+        """Turns adjacent copies of a Gaussian into its two halves."""
+        gaussians, device = self.model.gaussians, self.model.device
+        if self.config.split == "sample":
+            noise = torch.randn(3, len(halves), generator=generator, device="cpu").to(device)
+            shrink = torch.full_like(noise, math.log(_SPLIT_SHRINK))
+        else:
+            # Sampled halves cover less than their parent. Beside a hole, where the error is high,
+            # they are split again before they can grow, and the hole widens.
+            longest = torch.zeros_like(log_sigma).scatter_(0, log_sigma.argmax(0, keepdim=True), 1)
+            sides = 1 - 2 * (torch.arange(len(halves), device=device) % 2)
+            noise, shrink = _HALF_OFFSET * longest * sides, math.log(_SPLIT_SHRINK) * longest
+        position, rotation = gaussians["position"][:, halves], gaussians["rotation"][:, halves]
+        gaussians["position"][:, halves] = child_positions(position, rotation, log_sigma, noise)
+        gaussians["log_scale"][:, halves] -= shrink
 
     @torch.no_grad()
     def reset_opacity(self) -> None:

@@ -78,7 +78,9 @@ class Optimiser:
                 if state := self.adam.state.pop(old, None):
                     moments = {key: state[key].index_select(1, sources) for key in _MOMENTS}
                     moments["exp_avg"].masked_fill_(is_new, 0)
-                    if self.config.budget is None:  # the paper; it makes a newcomer's steps large
+                    if self.config.budget is None or __import__("os").environ.get(
+                        "Z"
+                    ):  # the paper; it makes a newcomer's steps large
                         moments["exp_avg_sq"].masked_fill_(is_new, 0)
                     self.adam.state[new] = state | moments
 

@@ -67,7 +67,7 @@ def fit_first_motion(
     times: np.ndarray,
     report: Callable[[int, int], None],
 ) -> None:
-    """Each Gaussian of `model` is a track. A view's sightings are indices and (3, n) `seen` rows."""
+    """Each Gaussian of `model` is a track. A view's sightings are indices and `seen` rows."""
     device, field = model.device, model.deformation
     assert field is not None
     batches: list[tuple[Tensor, ...]] = [

@@ -16,7 +16,7 @@ FARTHEST, _NEAREST = 100.0, 0.4  # normalised units; the sky is put at the farth
 _BACKDROP = 1.5  # without parallax, the background stands this many times as far as the subject
 _SHORTEST = 4  # views; a shorter track cannot tell whether it moves
 _DRIFT, _DRIFT_PER_VIEW = 0.6, 0.025  # working px that chained flow wanders on a fixed point
-_FEWEST_IN_A_BODY = 12
+_FEWEST_IN_A_BODY = 12, 45  # tracks, for a small and for a large main subject
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,15 @@ def _find_movers(tracks: Tracks, still_xy: np.ndarray, anchor: np.ndarray) -> np
     moves = strays & is_long & (still_error > 1.1 * flow_error + 1.5)
     telling = is_long & (moves | ~strays)
     votes = _nearby(tracks, telling[tracks.track], moves[tracks.track].astype(float), 0)
-    for own in tracks.by_view:  # specks are flow errors
-        voted = np.flatnonzero(votes[own] > 0.5)
-        if len(voted):
+    moves = tracks.mean(votes) > 0.35
+    # Specks are tracks that slid along the outline of something still.
+    in_a_body = np.zeros(len(votes))
+    for own in tracks.by_view:
+        if len(voted := np.flatnonzero(moves[tracks.track[own]] & (votes[own] > 0.5))):
             labels = _bodies(tracks.xy[own][voted])
-            votes[own][voted[np.bincount(labels)[labels] < _FEWEST_IN_A_BODY]] = 0
-    return tracks.mean(votes) > 0.35
+            sizes = np.bincount(labels)
+            in_a_body[own][voted] = sizes[labels] >= np.clip(0.15 * sizes.max(), *_FEWEST_IN_A_BODY)
+    return tracks.mean(in_a_body) > 0.35
 
 
 def _contact_depth(

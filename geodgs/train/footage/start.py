@@ -61,6 +61,10 @@ def model_from_tracks(
     still = _pick(~lifted.moves, np.sqrt(tracks.lengths), count, rng)
     colours = tracks.colours_at(tracks.xy)[lifted.anchor, :3] / 255
     sigmas = 0.5 * SPACING * lifted.depth[lifted.anchor] / cameras[0].fx
+    for chosen, among in (moving, lifted.moves), (still, ~lifted.moves):  # fewer must cover more
+        sigmas[chosen] *= np.sqrt(
+            tracks.lengths[among].sum() / max(tracks.lengths[chosen].sum(), 1)
+        )
 
     def seeds(ids: np.ndarray, points: np.ndarray) -> dict[str, torch.Tensor]:
         return first_gaussians(config, points[ids], colours[ids], sigmas[ids], _FIRST_OPACITY)
