@@ -20,8 +20,8 @@ _being_saved: list[tuple[bpy.types.NodeSocket, Path]] = []
 def bake_of(root: bpy.types.Object) -> Bake:
     """Raises Problem if any file that the sequence plays is missing."""
     layers = rig.parts(root, "moving", "static")
-    anchors = [anchor(loader) for layer in layers for loader in loaders(layer)]
-    if not anchors:
+    anchors = [anchor(loader) for child in root.children for loader in loaders(child)]
+    if not (layers and anchors):
         raise Problem(f"{root.name} has no splat layers left: import its bake again")
     caches = [m.cache_file for layer in layers for m in layer.modifiers if hasattr(m, "cache_file")]
     for path in *anchors, *(absolute(cache.filepath) for cache in caches if cache):

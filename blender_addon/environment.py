@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import bpy
 
 from . import monitor
-from .child import module_command, parse_json_line
+from .child import Command, module_command, parse_json_line
 from .errors import Problem
 from .job import Job, Steps
 
@@ -57,13 +57,20 @@ def set_up(job: Job) -> Steps:
         "NO_COLOR": "1",
     }
     job.begin("Getting Python")
-    create = [uv, "venv", "--no-project", "--clear", environment]
+    create: Command = [uv, "venv", "--no-project", "--clear", environment]
     yield from job.run("Set-up", create, variables=variables)
 
     job.begin("Choosing packages")
     extra = "[gpu]" if shutil.which("nvidia-smi") else ""
     backend = preferences().torch_backend
-    install = [uv, "pip", "install", "--python", environment / _PYTHON, "--compile-bytecode"]
+    install: list[str | Path] = [
+        uv,
+        "pip",
+        "install",
+        "--python",
+        environment / _PYTHON,
+        "--compile-bytecode",
+    ]
     install += [] if backend == "index" else ["--torch-backend", backend]
     install += [f"geodgs{extra} @ {trainer.as_uri()}"]
     yield from job.run("Set-up", install, variables=variables, on_line=_Downloads(job).follow)

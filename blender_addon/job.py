@@ -1,5 +1,6 @@
 """Long work, done a little at each `poll` so that Blender stays responsive. No bpy here."""
 
+import json
 import shlex
 import traceback
 from collections.abc import Callable, Generator, Mapping
@@ -39,7 +40,8 @@ class Job:
         self.fraction: float | None = None
         self.seconds_left: float | None = None
         self.preview: Path | None = None  # a picture that has not been shown yet
-        self.message = ""  # the latest remark, or at the end, the outcome
+        self.remarks: list[str] = []  # what the commands have said along the way
+        self.message = ""  # the outcome
         self.is_cancelling = False
         self.child: Child | None = None
         self._steps = work(self)
@@ -59,7 +61,7 @@ class Job:
             self.state = "cancelled"
         except Exception as error:  # whatever it was, the panel must not wait for ever
             self.state, self.message = "failed", _explain(error)
-            self._record(traceback.format_exc())
+            self._record(self.message if isinstance(error, Problem) else traceback.format_exc())
 
     def cancel(self) -> None:
         """The first time, let the child save its work. The second time, do not wait for it."""
@@ -96,13 +98,13 @@ class Job:
                 yield
                 has_ended = child.has_ended
                 for line in child.new_lines():
-                    self._record(line)
                     on_line(line)
                     if event := parse_json_line(line):
                         self._follow(event)
                         error = event["message"] if event.get("event") == "error" else error
                         was_stopped |= event.get("event") == "stopped"
                     else:
+                        self._record(line)
                         last_words = line.strip() or last_words
         finally:
             child.end()
@@ -110,7 +112,7 @@ class Job:
         if self.is_cancelling or was_stopped:
             raise _Cancelled
         if error:
-            raise Problem(error[0].upper() + error[1:])
+            raise Problem(_sentence(error))
         if (code := child.process.returncode) == -9:
             raise Problem(f"{name} was ended by the system, which usually means memory ran out")
         if code:
@@ -119,15 +121,26 @@ class Job:
     def _follow(self, event: dict[str, Any]) -> None:
         if event.get("event") == "progress":
             stage = _STAGES.get(event["stage"], event["stage"].capitalize())
+            if stage != self.stage:
+                self._record(f"{stage}: {event['step']} of {event['total']}")
             self.begin(stage, event["step"] / event["total"] if event["total"] else None)
             self.seconds_left = event.get("seconds_left")
             self.preview = Path(event["preview"]) if "preview" in event else self.preview
         elif event.get("event") == "message":
-            self.message = event["text"]
+            self._record(event["text"])
+            self.remarks.append(_sentence(event["text"]))
+        elif event.get("event") in ("done", "stopped"):
+            del self.remarks[-1:]  # a command's last remark only says where it wrote
+        else:
+            self._record(json.dumps(event, ensure_ascii=False))
 
     def _record(self, text: str) -> None:
         with self.log.open("a", encoding="utf-8", errors="replace") as file:
             print(text, file=file)
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def _explain(error: Exception) -> str:

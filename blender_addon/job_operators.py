@@ -81,7 +81,7 @@ class GEODGS_OT_cancel(Action):
 
 
 class GEODGS_OT_show_log(Action):
-    """Open everything that the job has printed"""
+    """Open what the job has printed"""
 
     bl_idname = "geodgs.show_log"
     bl_label = "Show Log"
@@ -92,7 +92,7 @@ class GEODGS_OT_show_log(Action):
 
     def act(self, context: bpy.types.Context) -> None:
         assert monitor.job
-        # A hidden name and no user keep the log, with its paths, out of the saved .blend.
+        # With no user, the log and its paths stay out of the saved .blend once its window is shut.
         text = bpy.data.texts.get(".geodgs log") or bpy.data.texts.new(".geodgs log")
         text.use_fake_user = False
         text.from_string(monitor.job.log.read_text("utf-8"))

@@ -65,6 +65,7 @@ def preview_icon() -> int | None:
 
 def poll() -> float | None:
     """Move everything on a little. A timer calls this; scripts without a window call it too."""
+    before = _on_show()
     for question, child in list(_asked.items()):
         if child.has_ended:
             lines = list(filter(None, _asked.pop(question).new_lines())) or ["It gave no answer"]
@@ -77,8 +78,14 @@ def poll() -> float | None:
             _previews.clear()
             _previews.load("job", str(job.preview), "IMAGE", force_reload=True)
             job.preview = None
-    _redraw()
+    if _on_show() != before:  # a redraw repaints the whole viewport
+        _redraw()
     return _INTERVAL if _asked or is_busy() else None
+
+
+def _on_show() -> object:
+    progress = job and (job.state, job.stage, job.fraction, len(job.remarks), preview_icon())
+    return len(_answers), progress
 
 
 def _redraw() -> None:

@@ -1,11 +1,11 @@
 """A small vocabulary for building node trees."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, TypeAlias
 
 import bpy
 
-Socket = bpy.types.NodeSocket
+Socket: TypeAlias = bpy.types.NodeSocket
 IS_BLENDER_4 = bpy.app.version < (5, 0)
 
 

@@ -3,7 +3,7 @@
 import shutil
 import textwrap
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import bpy
 
@@ -11,8 +11,9 @@ from . import bake_links, environment, monitor, rig, training
 from .job import Job
 from .playback import HAS_NATIVE_SPLATS
 
-Layout = bpy.types.UILayout
+Layout: TypeAlias = bpy.types.UILayout
 _CHARACTER_WIDTH, _MARGINS = 6.3, 75  # pixels at an interface scale of 1
+_REMARKS = 4
 _CANCELLED = {"training": "Cancelled. Resume goes on from here", "set-up": "Set-up was cancelled"}
 
 
@@ -27,7 +28,7 @@ def _paragraph(layout: Layout, text: str, icon: str = "NONE") -> None:
 
 
 def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{round(count / 1e6, -1):.0f} MB"
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(10, round(count / 1e6, -1)):.0f} MB"
 
 
 def _draw_job(layout: Layout, kind: str) -> None:
@@ -39,27 +40,27 @@ def _draw_job(layout: Layout, kind: str) -> None:
         _draw_progress(box, job)
     elif job.state == "cancelled":
         _paragraph(box, _CANCELLED[kind], "PAUSE")
+    elif job.state == "failed":
+        _paragraph(box, job.message, "ERROR")
+        box.operator("geodgs.show_log", icon="TEXT")
     else:
-        _paragraph(box, job.message, "ERROR" if job.state == "failed" else "CHECKMARK")
-    if job.state == "done":
-        return
-    row = box.row()
-    if job.state == "running":
-        row.operator("geodgs.cancel", text="Stop Now" if job.is_cancelling else "Cancel", icon="X")
-    row.operator("geodgs.show_log", icon="TEXT")
+        _paragraph(box, job.message, "CHECKMARK")
+    for remark in job.remarks[-_REMARKS:]:
+        _paragraph(box, remark, "INFO")
 
 
 def _draw_progress(layout: Layout, job: Job) -> None:
     text = "Saving the work" if job.is_cancelling else job.stage
-    share = "" if job.fraction is None else f" {job.fraction:.0%}"
+    share = "" if job.fraction is None else f": {job.fraction:.0%}"
     layout.progress(text=text + share, factor=job.fraction or 0)
+    row = layout.row()  # above all that comes and goes, so that it never moves under the mouse
+    row.operator("geodgs.cancel", text="Stop Now" if job.is_cancelling else "Cancel", icon="X")
+    row.operator("geodgs.show_log", icon="TEXT")
     if (left := job.seconds_left) is not None:
         amount = f"{left / 60:.0f} min" if left >= 90 else f"{left:.0f} s"
         layout.label(text=f"About {amount} left", icon="TIME")
     if icon := monitor.preview_icon():
-        layout.template_icon(icon, scale=10)
-    if job.message:
-        _paragraph(layout, job.message, "INFO")
+        layout.template_icon(icon, scale=11)
 
 
 def _draw_set_up(layout: Layout, label: str) -> None:
@@ -93,7 +94,7 @@ def _draw_disk(layout: Layout, settings: bpy.types.PropertyGroup, facts: dict[st
     needed = training.disk_bytes(settings, facts)
     existing = next((path for path in (output, *output.parents) if path.exists()), None)
     free = shutil.disk_usage(existing).free if existing else 0
-    text = f"About {_size(needed)} of {_size(free)} free, in {output.name}"
+    text = f"{output.name} will take about {_size(needed)}; {_size(free)} is free"
     _paragraph(layout, text, "DISK_DRIVE" if needed < free else "ERROR")
 
 
@@ -124,7 +125,7 @@ class GEODGS_PT_train(_Panel):
     def draw(self, context: bpy.types.Context) -> None:
         python = environment.trainer_python()
         if python is None:
-            text = "The trainer is a download of its own: about 0.5 GB, or 4 GB for a GPU."
+            text = "The trainer is a separate download: about 0.5 GB, or 4 GB for a GPU."
             _paragraph(self.layout, text)
             self.form().prop(environment.preferences(), "torch_backend", text="PyTorch")
             _draw_set_up(self.layout, "Set Up Trainer")
@@ -197,6 +198,13 @@ class GEODGS_PT_sequence(_Panel):
             _paragraph(self.layout, problem, "ERROR")
             self.layout.operator("geodgs.locate_files", icon="FILE_FOLDER")
         form = self.form()
+        form.row().prop(root.geodgs, "mode", expand=True)
+        if root.geodgs.mode == "ORIGINAL":
+            form.prop(root.geodgs, "footage")
+        row = self.layout.row()
+        row.scale_y = 1.4
+        row.operator("geodgs.set_up_shot", icon="VIEW_CAMERA")
+        form = self.form()
         for name, label in self._CONTROLS.items():
             form.prop(root, f'["{name}"]', text=label)
         for layer in rig.parts(root, "moving", "static"):
@@ -206,15 +214,6 @@ class GEODGS_PT_sequence(_Panel):
             row.prop(layer, "hide_render", text="", emboss=False)
         if not HAS_NATIVE_SPLATS and context.space_data.shading.type in ("SOLID", "WIREFRAME"):
             _paragraph(self.layout, "Material Preview shows the splats' colours", "INFO")
-
-        self.layout.separator(type="LINE")
-        form = self.form()
-        form.row().prop(root.geodgs, "mode", expand=True)
-        if root.geodgs.mode == "ORIGINAL":
-            form.prop(root.geodgs, "footage")
-        row = self.layout.row()
-        row.scale_y = 1.4
-        row.operator("geodgs.set_up_shot", icon="VIEW_CAMERA")
 
 
 CLASSES = GEODGS_PT_train, GEODGS_PT_sequence

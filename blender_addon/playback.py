@@ -7,7 +7,7 @@ from .bake import Bake, Layer
 from .file_nodes import blend_path, load
 from .nodes import GeometryTree, Socket, input_path
 from .numbered import Files
-from .rig import drive, play
+from .rig import adopt, drive, play
 
 HAS_NATIVE_SPLATS = bpy.app.version >= (5, 3)
 
@@ -19,12 +19,13 @@ def new_layer(
     name = f"{root.name} {layer.name}"
     item = bpy.data.objects.new(name, bpy.data.pointclouds.new(name))
     tree = _new_tree(name, layer.files, density="Float", crop="Bool")
-    splats = load(tree, bake, layer.files)
     if layer.motion_prim:
         _add_cache(item, root, bake, layer.motion_prim)
-        splats = _posed(tree, splats, tree.inputs["Geometry"])
-    elif not HAS_NATIVE_SPLATS:
-        splats = quads.decode_pose(tree, splats)
+        colours = tree.feed(tree.node("GeometryNodeObjectInfo"), _add_colours(root, bake, layer))
+        splats = _posed(tree, colours["Geometry"], tree.inputs["Geometry"])
+    else:
+        splats = load(tree, bake, layer.files)
+        splats = splats if HAS_NATIVE_SPLATS else quads.decode_pose(tree, splats)
     splats = _thinned(tree, _cropped(tree, splats, crop_box))
     if not HAS_NATIVE_SPLATS:
         group = quads.new_quads_group(bake.sh_degree)
@@ -69,6 +70,16 @@ def _add_modifier(
     return modifier
 
 
+def _add_colours(root: bpy.types.Object, bake: Bake, layer: Layer) -> bpy.types.Object:
+    """A hidden object that nothing animates, so that Blender loads its file once."""
+    name = f"{root.name} {layer.name} colours"
+    item = bpy.data.objects.new(name, bpy.data.pointclouds.new(name))
+    tree = _new_tree(name, layer.files)
+    _add_modifier(item, tree.finish(load(tree, bake, layer.files)), root, bake, layer.files)
+    item.hide_viewport = item.hide_render = True
+    return adopt(item, "colours", root, root.users_collection[0])
+
+
 def _add_cache(item: bpy.types.Object, root: bpy.types.Object, bake: Bake, prim: str) -> None:
     assert bake.usd
     known = set(bpy.data.cache_files)
@@ -81,7 +92,11 @@ def _add_cache(item: bpy.types.Object, root: bpy.types.Object, bake: Bake, prim:
 
 
 def _posed(tree: GeometryTree, splats: Socket, poses: Socket) -> Socket:
-    """The colours stay loaded, and only the poses change with the frame."""
+    if HAS_NATIVE_SPLATS:  # this node shares the arrays, where sampling copies them
+        transfer = tree.node("GeometryNodeTransferAttributes")
+        transfer.inputs["Attribute Names"].default_value = "*"
+        tree.group.links.new(poses, transfer.inputs["Source"])
+        return tree.feed(transfer, splats)[0]
     index = tree.call("GeometryNodeInputIndex")
     vector = "FLOAT_VECTOR"
     for name, kind in ("position", vector), ("scale", vector), ("rotation", "QUATERNION"):

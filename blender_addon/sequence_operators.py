@@ -13,6 +13,7 @@ from .errors import Problem
 from .file_nodes import absolute
 from .importer import add_bake, remarks
 from .operators import SceneAction
+from .playback import HAS_NATIVE_SPLATS
 from .shot import set_up_shot
 from .sources import open_bake
 
@@ -111,6 +112,8 @@ class GEODGS_OT_set_up_shot(SceneAction):
         view = context.space_data
         if view and view.type == "VIEW_3D" and context.scene.camera:
             view.region_3d.view_perspective = "CAMERA"
+            if not HAS_NATIVE_SPLATS and view.shading.type == "SOLID":  # which draws quads grey
+                view.shading.type = "MATERIAL"
 
 
 def draw_import_entry(menu: bpy.types.Menu, context: bpy.types.Context) -> None:

@@ -31,10 +31,8 @@ def set_up_shot(
     if not views:
         raise Problem("Add a view layer of your own first")
     main = context.view_layer if context.view_layer in views else views[0]
-    if footage:
-        plate = original_plate(footage, bake, scene.view_settings.view_transform)
-    else:
-        plate = undistorted_plate(bake)
+    view = scene.view_settings.view_transform
+    plate = original_plate(footage, bake, view) if footage else undistorted_plate(bake)
     lens_map = None
     if footage and bake.lens_map:
         lens_map = load_image(bake.path(bake.lens_map))

@@ -8,17 +8,17 @@ from typing import Any
 import bpy
 
 from . import monitor
-from .child import module_command
+from .child import Command, module_command
 from .errors import Problem
 from .file_nodes import absolute, blend_path
 from .job import Job, Steps
 from .masks import write_masks
 from .tracker import describe_solve
 
-# Rough splat counts for footage, by preset, and the share of them that moves.
-_SPLATS = {"draft": 50_000, "standard": 120_000, "high": 250_000}
-_MOVING_SHARE = 0.4
-_TRAINED_PIXELS = 960 * 540
+# Roughly what the trainer makes of footage: splats for each pixel of the picture's mean side.
+_SPLATS = {"draft": 100, "standard": 250, "high": 500}
+_MOVING_SHARE = 0.25
+_DEFAULT_MAX_SIZE = 1280
 _FORMAT = "usd" if bpy.app.build_options.usd else "ply"
 
 
@@ -56,11 +56,13 @@ def chosen_frames(settings: bpy.types.PropertyGroup, count: int) -> range:
 
 def disk_bytes(settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> int:
     """An estimate for the run and its bake, which each hold the plate."""
-    splats = _SPLATS[settings.quality]
-    plate = 1.6 * min(facts["width"] * facts["height"], _TRAINED_PIXELS)
-    proxy, pose = 500_000, 40 if _FORMAT == "usd" else 248
+    width, height = facts["width"], facts["height"]
+    shrink = min(1, (settings.max_size or _DEFAULT_MAX_SIZE) / max(width, height))
+    pixels = width * height * shrink**2
+    splats, plate = _SPLATS[settings.quality] * pixels**0.5, 1.8 * pixels
+    proxy, pose = 300_000, 40 if _FORMAT == "usd" else 104
     frame = 2 * plate + proxy + _MOVING_SHARE * splats * pose
-    return round(1500 * splats + frame * len(chosen_frames(settings, facts["frames"])))
+    return round(600 * splats + frame * len(chosen_frames(settings, facts["frames"])))
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ def train(request: Request, job: Job) -> Steps:
 
     shared = f"--device={request.device}", "--progress=json"
     job.begin("Starting the trainer")
-    arguments = "train", request.source, "-o", run, *options, *shared
+    arguments: Command = "train", request.source, "-o", run, *options, *shared
     command = module_command(request.python, "geodgs", *arguments)
     yield from job.run("The trainer", command, listens=True)
 
@@ -145,7 +147,6 @@ def train(request: Request, job: Job) -> Steps:
     run_id = json.loads((run / "run.json").read_text("utf-8"))["id"]
     bake = output / f"bake-{_FORMAT}-{run_id[:6]}"
     job.begin("Starting the bake")
-    job.message = ""
     arguments = run, "-o", bake, f"--format={_FORMAT}", "--layers=split", "--plate", "--proxy"
     command = module_command(request.python, "geodgs_export", *arguments, *shared)
     yield from job.run("The bake", command, listens=True)

@@ -11,6 +11,7 @@ from geodgs.files import atomic_path
 
 _SAMPLES = 65  # a side; a lens is smooth enough to interpolate between them
 _MAX_OVERSCAN = 3
+_MARGIN = 3  # pixels, so that no resampling filter reaches past the edge of a render
 
 
 class LensMap:
@@ -29,7 +30,8 @@ class LensMap:
             step = 0.5 * (pixels - lens.project(rays)) / [lens.fx, lens.fy]
             rays[..., :2] = np.clip(rays[..., :2] + step, -limit, limit)
         self._from_middle = (rays[..., :2] * focal + centre) / self._size - 0.5
-        self.overscan = max(1.0, round(2 * float(np.abs(self._from_middle).max()) + 0.002, 3))
+        reach = np.abs(self._from_middle).max() + _MARGIN / self._size.min()
+        self.overscan = round(2 * float(reach), 4)
 
     def write(self, path: Path) -> None:
         """A 16-bit ST map: red is 0 at the widened picture's left, green is 0 at its bottom."""

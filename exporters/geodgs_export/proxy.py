@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import trimesh
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
+from trimesh.exchange.ply import export_ply
 
 from geodgs.camera import Camera
 from geodgs.capture.normalisation import CAMERA_DISTANCE
@@ -41,7 +43,7 @@ def _cameras_around(splats: Splats, near: float) -> list[Camera]:
         fy=340,
         cx=96,
         cy=96,
-        camera_to_world=pose.tolist(),
+        camera_to_world=cast(Any, pose),
         near=near,
     )
 
@@ -71,7 +73,7 @@ class Proxy:
         moves = (_centres(splats) - self._rest)[self._carriers]
         self._mesh.vertices = self._vertices + np.einsum("vk,vkc->vc", self._weights, moves)
         with atomic_path(path) as partial:
-            partial.write_bytes(self._mesh.export(file_type="ply", vertex_normal=False))
+            partial.write_bytes(export_ply(self._mesh, vertex_normal=False))
 
 
 def make_proxies(

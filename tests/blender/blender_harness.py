@@ -73,8 +73,9 @@ class Blender:
     def render_bake(self, bake_dir, shots, samples=16):
         """Import a bake, save, reopen without the add-on, and render in Cycles.
 
-        `shots` lists (run frame index, manifest-style camera in the bake's own axes). Returns one
-        float32 (H, W, 4) array a shot: top row first, sRGB 0..1, straight alpha.
+        `shots` lists (run frame index, manifest-style camera in the bake's own axes, or None
+        for the imported one). Returns one float32 (H, W, 4) array a shot: top row first,
+        sRGB 0..1, straight alpha.
         """
         bake_dir = Path(bake_dir).resolve()
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:

@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -41,13 +42,16 @@ def panel(clip, tmp_path):
     return {"python": sys.executable, "settings": settings}
 
 
+def first_step(log):
+    return int(re.search(r"^Training: (\d+) of", log, re.MULTILINE)[1])
+
+
 def test_a_clip_is_trained_cancelled_resumed_and_put_on_the_timeline(each_blender, clip, panel):
     panel["settings"] |= {"steps": 200}
     result = each_blender.call("jobs.train_cancel_resume", **panel)
     assert (result["cancelled"]["state"], result["objects_after_cancel"]) == ("cancelled", 0)
     assert "already holds a run" in result["refusal"]
-    assert "Resuming at step" in result["resumed"]["log"]
-    assert "Resuming at step 0" not in result["resumed"]["log"]
+    assert first_step(result["resumed"]["log"]) > first_step(result["cancelled"]["log"])
     assert {"Training", "Baking"} <= {*result["stages"]}
     assert result["has_preview"]
     first, later = result["shown"][f"{clip.stem} camera"]

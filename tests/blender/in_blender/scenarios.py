@@ -37,6 +37,7 @@ def shown(frames):
     """Map each layer's and camera's name to its mean position at each frame; None if empty."""
     scene = bpy.context.scene
     items = [item for item in scene.objects if item.type in ("POINTCLOUD", "CAMERA")]
+    items = [item for item in items if not item.hide_render]
     positions = {item.name: [] for item in items}
     for frame in frames:
         scene.frame_set(int(frame // 1), subframe=frame % 1)

@@ -56,16 +56,18 @@ def stage_shots(bake_dir, shots, blend):
     start_with_addon()
     cameras, scene = addon("camera"), bpy.context.scene
     # Starting at the first index makes scene frames equal run frames.
-    first_index = addon("sources").open_bake(Path(bake_dir)).frames[0].index
-    root = import_bake(bake_dir, start_frame=first_index)
+    bake = addon("sources").open_bake(Path(bake_dir))
+    root = import_bake(bake_dir, start_frame=bake.frames[0].index)
     bpy.ops.geodgs.set_up_shot()
     scene.render.use_compositing = False
     staged = []
     for index, entry in shots:
-        camera = addon("bake").parse_camera(entry)
-        camera_object = cameras.new_camera("shot", camera)
-        camera_object.parent = root
-        scene.collection.objects.link(camera_object)
+        camera_object, camera = scene.camera, bake.cameras[0]
+        if entry:
+            camera = addon("bake").parse_camera(entry)
+            camera_object = cameras.new_camera("shot", camera)
+            camera_object.parent = root
+            scene.collection.objects.link(camera_object)
         cameras.match_output(scene.render, camera)
         output = {name: getattr(scene.render, name) for name in OUTPUT_SETTINGS}
         staged.append({"frame": index, "camera": camera_object.name, "output": output})

@@ -1,0 +1,83 @@
+"""Score a run as Cycles renders it, beside the score of our own render.
+
+    python benchmarks/cycles_match.py RUN
+
+The run is baked as the panel bakes it, imported, set up as a shot, saved, and rendered without
+the add-on. The bake's frames are a few of the run's test frames, or of its training frames if it
+has none, and Cycles sees them through the imported camera.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "blender"))
+from blender_harness import BLENDERS, Blender, find_blender_python
+
+from geodgs import load_run
+from geodgs.capture import load_capture
+from geodgs.image_ops import from_pixels, over
+from geodgs.metrics import psnr
+from geodgs.pictures import comparison, stacked
+from geodgs.run_folder import FOOTAGE_NAME
+from geodgs_export.bake import bake
+
+
+def misalignment(a: torch.Tensor, b: torch.Tensor) -> float:
+    """How far the affine warp that best aligns two pictures moves a pixel, at worst."""
+    first, second = (image.mean(0).numpy() for image in (a, b))
+    criteria = cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 100, 1e-7
+    start = np.eye(2, 3, dtype=np.float32)
+    _, warp = cv2.findTransformECC(first, second, start, cv2.MOTION_AFFINE, criteria)
+    y, x = np.nonzero(first < 0.99)  # not the empty background
+    moves = (warp - np.eye(2, 3)) @ np.stack([x, y, np.ones_like(x)])
+    return float(np.linalg.norm(moves, axis=0).max())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--frames", type=int, default=3)
+    parser.add_argument("--samples", type=int, default=256)
+    parser.add_argument("--blender", choices=list(BLENDERS), default="newest")
+    parser.add_argument("--picture", type=Path, help="Where to save ours beside Cycles'.")
+    arguments = parser.parse_args()
+
+    run = load_run(arguments.run, "cpu")
+    source = run.record.source
+    capture = load_capture(Path(source.path), source.selection, run.folder / FOOTAGE_NAME)
+    frames, shots = (run.test_frames, capture.test)
+    if not frames:
+        frames, shots = run.train_frames, capture.train
+    chosen = np.unique((np.arange(arguments.frames) + 0.5) * len(frames) // arguments.frames)
+    run.frames = [frames[int(i)] for i in chosen]
+    with tempfile.TemporaryDirectory() as scratch:
+        bake(run, Path(scratch, "bake"), file_format="usd")
+        blender = Blender.install(find_blender_python(arguments.blender), Path(scratch, "blender"))
+        views = [(index, None) for index in range(len(chosen))]
+        images = blender.render_bake(Path(scratch, "bake"), views, arguments.samples)
+
+    print("| Frame | Ours, dB | Cycles, dB | Cycles against ours, dB | Misalignment, px |")
+    print("|---" * 5 + "|")
+    rows, pictures = [], []
+    for i, frame, image in zip(chosen, run.frames, images, strict=True):
+        truth = over(from_pixels(shots[int(i)].pixels(), torch.device("cpu")), 1)
+        # Both at the bake's one exposure, not at the frame's own.
+        ours = over(run.render(frame.camera, frame.time, "blender").rgba.clamp(0, 1), 1)
+        cycles = over(torch.from_numpy(image.copy()).permute(2, 0, 1), 1)
+        scores = psnr(ours, truth), psnr(cycles, truth), psnr(cycles, ours)
+        rows.append((*scores, misalignment(ours, cycles)))
+        pictures.append(comparison(ours, cycles, "ours"))
+        print("| {} | {:.2f} | {:.2f} | {:.2f} | {:.3f} |".format(frame.source_index, *rows[-1]))
+    print("| mean | {:.2f} | {:.2f} | {:.2f} | {:.3f} |".format(*np.mean(rows, 0)))
+    if arguments.picture:
+        stacked(pictures).save(arguments.picture)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Time a frame change in Blender, for each bake format and each Blender that is installed.
+
+    python benchmarks/playback.py
+
+Every splat moves and has degree-3 harmonics. The time is that of `scene.frame_set`, which loads
+the frame and evaluates the modifiers; drawing it is the GPU's work, and is not included.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+sys.path[:0] = [str(Path(__file__).resolve().parents[1] / p) for p in ("tests", "tests/blender")]
+from blender_harness import BLENDERS, Blender, find_blender_python
+
+from export.staged_run import StagedRun, looking_from
+from geodgs import Splats
+from geodgs_export.bake import bake
+
+
+class RestlessRun(StagedRun):
+    """Every pose differs in every frame, so that no file can share or cache one."""
+
+    def splats(self, time: float, target: str = "blender") -> Splats:
+        rest = self.rest
+        pose = rest.position + time, rest.rotation + time, rest.log_scale + time
+        return Splats(*pose, rest.opacity_logit, rest.sh_dc, rest.sh_rest)
+
+
+def random_run(folder: Path, count: int, frames: int) -> RestlessRun:
+    position, rotation, scale, *look = (torch.randn(rows, count) for rows in (3, 4, 3, 1, 3, 45))
+    splats = Splats(position, rotation, scale / 4 - 5, *look)
+    return RestlessRun(folder, splats, count, cameras=[looking_from((0, -4, 1))] * frames)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--splats", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--formats", nargs="+", choices=["usd", "ply"], default=["usd", "ply"])
+    parser.add_argument("--changes", type=int, default=1000, help="The most for one row.")
+    parser.add_argument("--seconds", type=float, default=6, help="Ends the slower rows early.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        pythons = {which: python for which in BLENDERS if (python := find_blender_python(which))}
+        blenders = {w: Blender.install(python, Path(scratch, w)) for w, python in pythons.items()}
+        print("| Blender | Bake | Splats | Changes | Median ms | 95% ms | MB, early | MB, last |")
+        print("|---" * 8 + "|")
+        for count in arguments.splats:
+            for file_format in arguments.formats:
+                folder = Path(scratch, "bake")
+                run = random_run(folder, count, frames=12 if file_format == "usd" else 4)
+                bake(run, folder, file_format=file_format, overwrite=True)
+                for which, blender in blenders.items():
+                    is_main_path = (which, file_format) == ("newest", "usd")
+                    result = blender.call(
+                        "timing.change_frames",
+                        bake_dir=folder,
+                        changes=arguments.changes,
+                        seconds=600 if is_main_path else arguments.seconds,
+                        python=sys.executable,
+                    )
+                    median, slow = np.percentile(result["milliseconds"], [50, 95])
+                    early, last = result["megabytes"]
+                    print(
+                        f"| {result['version']} | {file_format} | {count:,} "
+                        f"| {len(result['milliseconds'])} | {median:.1f} | {slow:.1f} "
+                        f"| {early:.0f} | {last:.0f} |",
+                        flush=True,
+                    )
+
+
+if __name__ == "__main__":
+    main()
