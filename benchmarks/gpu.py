@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -59,6 +60,10 @@ def run_tests(tiny: bool) -> bool:
     return result.returncode == 0
 
 
+def both_ways(forward: Callable[[], Any], leaves: list[torch.Tensor], grad: torch.Tensor) -> None:
+    torch.autograd.grad(forward(), leaves, grad)
+
+
 def time_rasterizers(count: int, size: int, device: torch.device) -> None:
     """Each from its own layout of the same 3D Gaussians, with degree-3 SH, forward and backward."""
     splats, camera = sphere_scene(count, size, device)
@@ -97,10 +102,7 @@ def time_rasterizers(count: int, size: int, device: torch.device) -> None:
         jobs["inria"] = lambda: inria(means, on_screen, opacities, **shapes)[0], theirs
     times = {}
     for name, (forward, leaves) in jobs.items():
-        grad = torch.randn_like(forward())
-        times[name] = milliseconds(
-            lambda f=forward, x=leaves, g=grad: torch.autograd.grad(f(), x, g)
-        )  # type: ignore[misc]
+        times[name] = milliseconds(partial(both_ways, forward, leaves, torch.randn_like(forward())))
         speed = f"{times[name]:.2f} ms ({times[name] / times['geodgs']:.1f}x ours)"
         show(f"{name}, {count:,} splats at {size} px", speed)
 

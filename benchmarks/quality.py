@@ -19,6 +19,7 @@ from statistics import fmean
 from typing import Any
 
 import psutil
+import torch
 from rasterizer import milliseconds
 
 from geodgs import Run, evaluate_run, load_run
@@ -35,12 +36,11 @@ def subject_psnr(run: Run) -> float | None:
         return None
     capture = load_capture(Path(source.path), source.selection, run.folder / FOOTAGE_NAME)
     for frame, shot in zip(run.test_frames, capture.test, strict=True):
-        if (
-            shot.subject
-            and (mask := shot.subject(frame.camera.width, frame.camera.height) > 127).any()
-        ):
-            image = run.reproduce(frame).clamp(0, 1)
-            scores.append(psnr(image[:3, mask], from_pixels(shot.pixels(), image.device)[:3, mask]))
+        if shot.subject:
+            mask = torch.tensor(shot.subject(frame.camera.width, frame.camera.height) > 127)
+            image = run.reproduce(frame).clamp(0, 1).cpu()
+            truth = from_pixels(shot.pixels(), image.device)
+            scores += [psnr(image[:3, mask], truth[:3, mask])] if mask.any() else []
     return round(fmean(scores), 2) if scores else None
 
 

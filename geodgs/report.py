@@ -62,7 +62,8 @@ def write_report(run: Run, capture: Capture, losses: Sequence[Sequence[float]]) 
     kind = "test" if capture.test else "training"
     title = (
         f"{run.record.preset} preset, {run.record.camera_motion} camera, "
-        f"{len(run.model):,} Gaussians: {np.mean(list(scores.values())):.1f} dB on {len(scores)} {kind} frames"
+        f"{len(run.model):,} Gaussians: {np.mean(list(scores.values())):.1f} dB "
+        f"on {len(scores)} {kind} frames"
     )
     sheet = scorer.sheet(scores)
     sheet.thumbnail((_WIDTH, 3 * _WIDTH))

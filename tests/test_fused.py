@@ -40,7 +40,7 @@ def run(function, arguments, options, device, dtype):
         return tensor.to(device, dtype, copy=True).requires_grad_()
 
     given = [
-        Lookup(leaf(a.table), a.index.to(device)) if isinstance(a, Lookup) else leaf(a)
+        Lookup(leaf(a.table), a.lines.to(device)) if isinstance(a, Lookup) else leaf(a)
         for a in arguments
     ]
     outputs = function(*given, **options)

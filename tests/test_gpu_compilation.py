@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from geodgs.ssim import local_means
 from reference import look_at, random_splats
 from trainers import toy_trainer, toy_video
 
+TARGETS = "sm_75", "sm_86", "sm_90", "gfx1100"
 TYPES = {torch.float32: "*fp32", torch.int16: "*i16", torch.int32: "*i32", torch.int64: "*i64"}
 
 
@@ -78,11 +80,21 @@ def launches(gpu, toy_dataset, tiny_run, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90", "gfx1100"])
-def test_kernels_compile_without_spills(launches, target):
+@pytest.fixture(scope="module")
+def compiled(launches):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, Path(__file__).with_name("compile_ahead.py"), launches, target]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    def compile_for(target):
+        command = [sys.executable, Path(__file__).with_name("compile_ahead.py"), launches, target]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return dict(zip(TARGETS, pool.map(compile_for, TARGETS), strict=True))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_kernels_compile_without_spills(compiled, target):
+    result = compiled[target]
     assert result.returncode == 0, result.stderr[-3000:]
     spills = json.loads(result.stdout)
     for name in (

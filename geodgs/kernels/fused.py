@@ -22,7 +22,7 @@ class Lookup(NamedTuple):
     """The formula receives K lists of C rows: the lines of `table` that each element names."""
 
     table: Tensor  # (M, C), with C a multiple of four
-    index: Tensor  # (K, N) int32, each within [0, M)
+    lines: Tensor  # (K, N) int32, each within [0, M)
 
 
 class Fused:
@@ -41,7 +41,7 @@ class Fused:
         tensors: list[Tensor] = []
         for argument in arguments:
             if isinstance(argument, Lookup):
-                lines, columns = len(argument.index), argument.table.shape[1]
+                lines, columns = len(argument.lines), argument.table.shape[1]
                 slots += [Slot("table", lines * columns, columns, len(slots) + 1)]
                 slots += [Slot("index", lines)]
                 tensors += argument
@@ -54,7 +54,7 @@ class Fused:
     def unfused(self, *arguments: Tensor | Lookup, **options: Hashable) -> tuple[Tensor, ...]:
         """The same formula as ordinary torch operations, in any precision."""
         rows = [
-            [list(a.table[line].T) for line in a.index] if isinstance(a, Lookup) else list(a)
+            [list(a.table[line].T) for line in a.lines] if isinstance(a, Lookup) else list(a)
             for a in arguments
         ]
         return tuple(torch.stack(list(output)) for output in self.formula(*rows, **options))

@@ -89,12 +89,15 @@ class Deformation(nn.Module):
         canonical = gaussians["position"], gaussians["rotation"], gaussians["log_scale"]
         decoded = self.decoder(features, t)
         if not self.on_nodes:
-            return Pose(*motion.move_each(*canonical, decoded), shifts=decoded[:3])
+            position, rotation, log_scale = motion.move_each(*canonical, decoded)
+            return Pose(position, rotation, log_scale, decoded[:3])
         influence = self.influence.weight @ features.T
         (nodes,) = motion.node_table(self.centres, decoded, influence, self.voxel_size)
         lookup = Lookup(nodes.T, self.binding)
-        moved = motion.follow_nodes(*canonical, gaussians["anchor_offset"], lookup)
-        return Pose(*moved, shifts=decoded[:3], nodes=nodes)
+        position, rotation, log_scale = motion.follow_nodes(
+            *canonical, gaussians["anchor_offset"], lookup
+        )
+        return Pose(position, rotation, log_scale, decoded[:3], nodes)
 
     def strain(self, nodes: Tensor) -> Tensor:
         """Zero, near enough, where neighbouring nodes move as one rigid body."""

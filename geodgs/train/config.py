@@ -115,7 +115,6 @@ _FAST: dict[str, Any] = {
     "gradient_threshold": 0,
     "split_above": 0.002,
     "prune_above": 0.5,
-    "split": "longest_axis",
     "recycle": 0.03,
     "opacity_resets": (),
 }
@@ -126,6 +125,7 @@ _VIDEO: dict[str, Any] = {
     "window_until": 0,
     "rigidity_weight": 0.003,
     "error_power": 0.7,
+    "split": "longest_axis",
     "outline_weight": 0.1,
     "network_rate": 1.2e-3,
     "position_rate": 2e-4,

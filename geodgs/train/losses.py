@@ -15,7 +15,7 @@ _OUTLINE_GAUSSIANS = 768  # sampled at each step
 _OUTLINE_SLACK = 0.09  # of the subject's radius: gaps this small come from the sampling itself
 _SOLID_LOGIT = -1.5
 _MASK_WEIGHT = 0.1
-_MOVER_COST = float(__import__("os").environ.get("MC", 0.05))
+_MOVER_COST = 0.05
 
 # The kernels blend a fourth channel for nothing, and three uses take turns in it:
 # subject: 1 for the subject's Gaussians, which should match the mask, the truth's fifth plane.

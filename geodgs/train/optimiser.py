@@ -76,12 +76,10 @@ class Optimiser:
                 new = nn.Parameter(old.detach().index_select(1, sources))
                 self.model.gaussians[name] = group["params"][0] = new
                 if state := self.adam.state.pop(old, None):
-                    moments = {key: state[key].index_select(1, sources) for key in _MOMENTS}
-                    moments["exp_avg"].masked_fill_(is_new, 0)
-                    if self.config.budget is None or __import__("os").environ.get(
-                        "Z"
-                    ):  # the paper; it makes a newcomer's steps large
-                        moments["exp_avg_sq"].masked_fill_(is_new, 0)
+                    moments = {
+                        k: state[k].index_select(1, sources).masked_fill_(is_new, 0)
+                        for k in _MOMENTS
+                    }
                     self.adam.state[new] = state | moments
 
     def forget(self, parameter: Tensor) -> None:

@@ -130,10 +130,15 @@ class Trainer:
             yield config.motion_weight * pose.shifts.abs().mean()
         if config.rigidity_weight and pose.nodes is not None:
             yield config.rigidity_weight * model.field.strain(pose.nodes)
-        if config.outline_weight and sample.inside is not None and self.schedule.is_growing(step):
+        has_subject = config.outline_weight and model.subject_count
+        if has_subject and sample.inside is not None and self.schedule.is_growing(step):
             opacity = model.gaussians[f"{config.appearance}_opacity_logit"]
-            subject = (rows[:, : model.subject_count] for rows in (pose.position, opacity))
-            error = outline_error(*subject, sample.view.world_to_camera, sample.inside, step)  # type: ignore[call-arg]
+            position, opacity = (
+                rows[:, : model.subject_count] for rows in (pose.position, opacity)
+            )
+            error = outline_error(
+                position, opacity, sample.view.world_to_camera, sample.inside, step
+            )
             yield config.outline_weight * error
 
     def _fit_scene(self, sample: Sample) -> Tensor:

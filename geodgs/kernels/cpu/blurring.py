@@ -4,49 +4,52 @@ import numpy as np
 import torch
 from numba import njit, prange
 from torch import Tensor
+from torch.nn import functional
 
+from geodgs.kernels.cpu import simd
+from geodgs.kernels.cpu.simd import LANES
 from geodgs.kernels.cpu.threads import thread_count
 
 
-@njit(cache=True, fastmath={"contract"}, _nrt=False)
+@njit(cache=True, _nrt=False)
 def _blur_plane(
-    plane: np.ndarray, taps: tuple[np.float32, ...], scratch: np.ndarray, out: np.ndarray
+    plane: np.ndarray, taps: tuple[np.float32, ...], line: np.ndarray, out: np.ndarray
 ) -> None:
-    """`scratch` is zero, and holds the plane with a margin, then one padded line."""
+    """`line` holds one row between margins of zeros. A row's last two vectors overlap."""
     height, width = plane.shape
-    size, margin, line = len(taps), len(taps) // 2, scratch[-1]
-    inner = line[margin:]
+    size, margin = len(taps), len(taps) // 2
     for y in range(height):
-        source, across = plane[y], scratch[y + margin]
-        for x in range(width):
-            inner[x] = source[x]
-        for x in range(width):
-            total = np.float32(0)
+        first, last = max(margin - y, 0), min(height + margin - y, size)
+        for start in range(0, width, LANES):
+            x, total = min(start, width - LANES), simd.broadcast(0)
+            at = (y - margin) * width + x
+            if last - first == size:  # a fixed count unrolls
+                for k in range(size):
+                    total += simd.load(plane, at + k * width) * taps[k]
+            else:
+                for k in range(first, last):
+                    total += simd.load(plane, at + k * width) * taps[k]
+            simd.store(line, x + margin, total)
+        for start in range(0, width, LANES):
+            x, total = min(start, width - LANES), simd.broadcast(0)
             for k in range(size):
-                total += taps[k] * line[x + k]
-            across[x] = total
-    for y in range(height):
-        window, target = scratch[y : y + size], out[y]
-        for x in range(width):
-            total = np.float32(0)
-            for k in range(size):
-                total += taps[k] * window[k, x]
-            target[x] = total
+                total += simd.load(line, x + k) * taps[k]
+            simd.store(out, y * width + x, total)
 
 
 @njit(parallel=True, cache=True)
 def _blur(
-    planes: np.ndarray, taps: tuple[np.float32, ...], scratch: np.ndarray, out: np.ndarray
+    planes: np.ndarray, taps: tuple[np.float32, ...], lines: np.ndarray, out: np.ndarray
 ) -> None:
-    for thread in prange(len(scratch)):
-        for i in range(np.int64(thread), len(planes), len(scratch)):
-            _blur_plane(planes[i], taps, scratch[thread], out[i])
+    for i in prange(len(planes)):
+        _blur_plane(planes[i], taps, lines[i], out[i])
 
 
 def blur(planes: Tensor, taps: tuple[float, ...]) -> Tensor:
-    count, height, width = planes.shape
-    threads = min(thread_count(), count)
-    scratch = np.zeros((threads, height + len(taps), width + len(taps)), np.float32)
-    out = torch.empty_like(planes)
-    _blur(planes.numpy(), tuple(np.float32(taps)), scratch, out.numpy())
+    count, _, width = planes.shape
+    if width < LANES:
+        return blur(functional.pad(planes, (0, LANES)), taps)[..., :width].contiguous()
+    thread_count()
+    out, lines = torch.empty_like(planes), np.zeros((count, width + 4 * len(taps)), np.float32)
+    _blur(planes.numpy(), tuple(map(np.float32, taps)), lines, out.numpy())
     return out

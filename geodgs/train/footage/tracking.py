@@ -55,9 +55,9 @@ def _spawn(xy: np.ndarray, picture: np.ndarray, rng: np.random.Generator) -> np.
     height, width = picture.shape[:2]
     taken = np.zeros((height, width), np.uint8)
     taken[xy[:, 1].astype(int), xy[:, 0].astype(int)] = 1
-    taken = cv2.dilate(taken, np.ones((SPACING + 2, SPACING + 2), np.uint8))
+    near = cv2.dilate(taken, np.ones((SPACING + 2, SPACING + 2), np.uint8))
     x, y = rng.integers(1, SPACING - 1, 2)
-    free = ((taken == 0) & (picture[..., 3] > 127))[y::SPACING, x::SPACING]
+    free = ((near == 0) & (picture[..., 3] > 127))[y::SPACING, x::SPACING]
     return np.argwhere(free)[:, ::-1] * SPACING + [x + 0.5, y + 0.5]
 
 
@@ -93,4 +93,4 @@ def follow_points(pixels: Sequence[np.ndarray], report: Callable[[int], None]) -
         views.append(np.full(len(ids), view))
         tracks.append(ids)
         places.append(xy)
-    return Tracks(*(np.concatenate(parts) for parts in (views, tracks, places)), pictures)
+    return Tracks(np.concatenate(views), np.concatenate(tracks), np.concatenate(places), pictures)
