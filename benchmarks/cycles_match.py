@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "blender"
 from blender_harness import BLENDERS, Blender, find_blender_python
 
 from geodgs import load_run
-from geodgs.capture import load_capture
+from geodgs.capture import Frame, load_capture
 from geodgs.image_ops import from_pixels, over
 from geodgs.metrics import psnr
 from geodgs.pictures import comparison, stacked
@@ -28,21 +28,31 @@ from geodgs.run_folder import FOOTAGE_NAME
 from geodgs_export.bake import bake
 
 
-def misalignment(a: torch.Tensor, b: torch.Tensor) -> float:
-    """How far the affine warp that best aligns two pictures moves a pixel, at worst."""
+def misalignment(a: torch.Tensor, b: torch.Tensor) -> tuple[float, float]:
+    """How far the affine warp that best aligns two pictures moves a pixel: the mean and most."""
     first, second = (image.mean(0).numpy() for image in (a, b))
     criteria = cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 100, 1e-7
     start = np.eye(2, 3, dtype=np.float32)
     _, warp = cv2.findTransformECC(first, second, start, cv2.MOTION_AFFINE, criteria)
     y, x = np.nonzero(first < 0.99)  # not the empty background
     moves = (warp - np.eye(2, 3)) @ np.stack([x, y, np.ones_like(x)])
-    return float(np.linalg.norm(moves, axis=0).max())
+    lengths = np.linalg.norm(moves, axis=0)
+    return float(lengths.mean()), float(lengths.max())
+
+
+def middle_of(frame: Frame, side: int) -> Frame:
+    """Cycles needs hundreds of samples, so a large picture is scored on a part."""
+    camera = frame.camera
+    width, height = min(camera.width, side), min(camera.height, side)
+    cx, cy = camera.cx - (camera.width - width) // 2, camera.cy - (camera.height - height) // 2
+    return frame.replace(camera=camera.replace(width=width, height=height, cx=cx, cy=cy))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run", type=Path)
-    parser.add_argument("--frames", type=int, default=3)
+    parser.add_argument("--frames", type=int, default=2)
+    parser.add_argument("--window", type=int, default=320, help="The central square, in pixels.")
     parser.add_argument("--samples", type=int, default=256)
     parser.add_argument("--blender", choices=list(BLENDERS), default="newest")
     parser.add_argument("--picture", type=Path, help="Where to save ours beside Cycles'.")
@@ -55,26 +65,32 @@ def main() -> None:
     if not frames:
         frames, shots = run.train_frames, capture.train
     chosen = np.unique((np.arange(arguments.frames) + 0.5) * len(frames) // arguments.frames)
-    run.frames = [frames[int(i)] for i in chosen]
+    run.frames = [middle_of(frames[int(i)], arguments.window) for i in chosen]
     with tempfile.TemporaryDirectory() as scratch:
         bake(run, Path(scratch, "bake"), file_format="usd")
         blender = Blender.install(find_blender_python(arguments.blender), Path(scratch, "blender"))
         views = [(index, None) for index in range(len(chosen))]
         images = blender.render_bake(Path(scratch, "bake"), views, arguments.samples)
 
-    print("| Frame | Ours, dB | Cycles, dB | Cycles against ours, dB | Misalignment, px |")
-    print("|---" * 5 + "|")
+    print(
+        "| Frame | Ours, dB | Cycles, dB | Cycles against ours, dB | Misalignment, px | At worst |"
+    )
+    print("|---" * 6 + "|")
+    line = "| {} | {:.2f} | {:.2f} | {:.2f} | {:.3f} | {:.3f} |"
     rows, pictures = [], []
     for i, frame, image in zip(chosen, run.frames, images, strict=True):
         truth = over(from_pixels(shots[int(i)].pixels(), torch.device("cpu")), 1)
+        height, width = image.shape[:2]
+        top, left = (truth.shape[1] - height) // 2, (truth.shape[2] - width) // 2
+        truth = truth[:, top : top + height, left : left + width]
         # Both at the bake's one exposure, not at the frame's own.
         ours = over(run.render(frame.camera, frame.time, "blender").rgba.clamp(0, 1), 1)
         cycles = over(torch.from_numpy(image.copy()).permute(2, 0, 1), 1)
         scores = psnr(ours, truth), psnr(cycles, truth), psnr(cycles, ours)
-        rows.append((*scores, misalignment(ours, cycles)))
+        rows.append((*scores, *misalignment(ours, cycles)))
         pictures.append(comparison(ours, cycles, "ours"))
-        print("| {} | {:.2f} | {:.2f} | {:.2f} | {:.3f} |".format(frame.source_index, *rows[-1]))
-    print("| mean | {:.2f} | {:.2f} | {:.2f} | {:.3f} |".format(*np.mean(rows, 0)))
+        print(line.format(frame.source_index, *rows[-1]))
+    print(line.format("mean", *np.mean(rows, 0)))
     if arguments.picture:
         stacked(pictures).save(arguments.picture)
 

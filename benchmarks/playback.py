@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[1] / p) for p in ("tests", "tests/blender")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "blender"))
 from blender_harness import BLENDERS, Blender, find_blender_python
 
 from export.staged_run import StagedRun, looking_from

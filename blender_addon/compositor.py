@@ -125,7 +125,7 @@ def _composite(tree: Tree, scene: bpy.types.Scene, shot: Ingredients) -> dict[st
 
 
 def _depth(tree: Tree, scene: bpy.types.Scene, passes: bpy.types.NodeOutputs) -> Socket:
-    """Along the camera's axis, from Mist: that is a mean, where Depth is one splat hit by chance."""
+    """Along the camera's axis, from Mist: that is a mean, where Depth is one random splat."""
     alpha = passes["Alpha"]
     hits = tree.math("SUBTRACT", passes["Mist"], tree.math("SUBTRACT", 1, alpha))  # a miss is 1
     distance = tree.math("DIVIDE", tree.math("MULTIPLY", hits, MIST_DEPTH), alpha)

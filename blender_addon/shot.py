@@ -17,7 +17,7 @@ from .plates import Plate, load_image, original_plate, undistorted_plate
 from .playback import HAS_NATIVE_SPLATS, new_proxy
 
 SHADOWS, PASSES = "geodgs Shadows", "geodgs Passes"
-FILTER_WIDTH = 1.15  # pixels; blurs as much as the filter that the splats were trained with
+FILTER_WIDTH = 1.0  # pixels; the splats already hold the footage's own blur
 
 
 def set_up_shot(

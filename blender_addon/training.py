@@ -8,11 +8,13 @@ from typing import Any
 import bpy
 
 from . import monitor
+from .bake import MANIFEST_NAME
 from .child import Command, module_command
 from .errors import Problem
 from .file_nodes import absolute, blend_path
 from .job import Job, Steps
 from .masks import write_masks
+from .sources import open_bake
 from .tracker import describe_solve
 
 # Roughly what the trainer makes of footage: splats for each pixel of the picture's mean side.
@@ -146,11 +148,19 @@ def train(request: Request, job: Job) -> Steps:
     # Named after the run, so that training again never changes the files of an earlier import.
     run_id = json.loads((run / "run.json").read_text("utf-8"))["id"]
     bake = output / f"bake-{_FORMAT}-{run_id[:6]}"
-    job.begin("Starting the bake")
-    arguments = run, "-o", bake, f"--format={_FORMAT}", "--layers=split", "--plate", "--proxy"
-    command = module_command(request.python, "geodgs_export", *arguments, *shared)
-    yield from job.run("The bake", command, listens=True)
+    if not _is_complete(bake):  # Windows could not replace a file that Blender is playing
+        job.begin("Starting the bake")
+        arguments = run, "-o", bake, f"--format={_FORMAT}", "--layers=split", "--plate", "--proxy"
+        command = module_command(request.python, "geodgs_export", *arguments, *shared)
+        yield from job.run("The bake", command, listens=True)
     yield from _import_result(job, request, bake)
+
+
+def _is_complete(bake: Path) -> bool:
+    try:
+        return open_bake(bake).anchor.name == MANIFEST_NAME
+    except Problem:
+        return False
 
 
 def _import_result(job: Job, request: Request, bake: Path) -> Steps:

@@ -98,6 +98,6 @@ def find_surface(
     mesh.remove_unreferenced_vertices()
     if mesh.is_empty:
         return None
-    trimesh.smoothing.filter_taubin(mesh)
+    trimesh.smoothing.filter_taubin(mesh, iterations=30)
     mesh.vertices = space.expand(mesh.vertices)[0]
     return mesh

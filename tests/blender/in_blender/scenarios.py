@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+from itertools import chain
 
 import bpy
 import numpy as np
@@ -112,6 +113,7 @@ def lose_and_find_files(bake_dir, blend, elsewhere):
     os.remove(os.path.join(elsewhere, "proxy", "moving_0004.ply"))
     bpy.context.scene.cycles.samples = 1
     bpy.context.scene.cycles.use_denoising = False
+    bpy.context.scene.render.compositor_device = "CPU"
     return result | {"on_render": complaints(bpy.ops.render.render)}
 
 
@@ -172,7 +174,7 @@ def undo_and_redo(filepath):
 def hooks_on_and_off():
     def count():
         handlers = (h for h in bpy.app.handlers if isinstance(h, list))
-        hooks = [*bpy.types.TOPBAR_MT_file_import.draw._draw_funcs, *sum(handlers, [])]  # noqa: RUF017
+        hooks = [*bpy.types.TOPBAR_MT_file_import.draw._draw_funcs, *chain(*handlers)]
         return sum(hook.__module__.startswith(EXTENSION) for hook in hooks)
 
     start_with_addon()

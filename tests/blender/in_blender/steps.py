@@ -94,6 +94,7 @@ def render(stem, frame, samples=16):
     scene.cycles.samples = samples
     scene.cycles.use_adaptive_sampling = scene.cycles.use_denoising = False
     scene.render.film_transparent, scene.render.dither_intensity = True, 0.0
+    scene.render.compositor_device = "CPU"
     settings = scene.render.image_settings
     settings.file_format, settings.color_mode, settings.color_depth = "PNG", "RGBA", "16"
     bpy.ops.render.render()
