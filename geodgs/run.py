@@ -19,6 +19,19 @@ from geodgs.render import Rendering, render_splats
 from geodgs.run_folder import FOOTAGE_NAME, MODEL_NAME, RunRecord, read_checkpoint, read_record
 from geodgs.splats import Splats
 
+_UNEVEN = 4
+
+
+def cubic_weights(knots: np.ndarray, t: float) -> tuple[list[float], list[float]]:
+    """The sorted `knots` around t, and their weights in the Lagrange polynomial through them."""
+    after = int(np.searchsorted(knots, t))
+    if not 0 < after < len(knots) or knots[after] == t:
+        return [t], [1.0]
+    near = knots[max(after - 2, 0) : after + 2].tolist()
+    if np.diff(near).max() > _UNEVEN * np.diff(near).min():  # a cubic would overshoot in the gap
+        near = knots[after - 1 : after + 1].tolist()
+    return near, [math.prod((t - b) / (a - b) for b in near if b != a) for a in near]
+
 
 class Run:
     """Cameras and splats are in the source's world frame, and times are in seconds."""
@@ -27,6 +40,7 @@ class Run:
         self.folder, self.record, self.model, self.steps_done = folder, record, model, steps_done
         self.fps = record.fps
         self._view_times = [frame.time for frame in record.train]
+        self._knots = np.unique([record.normalisation.time(time) for time in self._view_times])
         self.frames, self.train_frames, self.test_frames = (
             [self._as_trained(frame) for frame in frames]
             for frames in (record.frames, record.train, record.test)
@@ -69,8 +83,11 @@ class Run:
     def _normalised_splats(self, time: float, target: Target) -> Splats:
         if target not in LOOKS:
             raise GeodgsError(f"there is no target {target!r}: choose blender or viewer")
-        t = torch.tensor([self.record.normalisation.time(time)], device=self.model.device)
-        splats = self.model.splats(self.model.pose(self._features, t), target)
+        times, weights = [self.record.normalisation.time(time)], None
+        if self.model.config.interpolate_motion:
+            times, weights = cubic_weights(self._knots, times[0])
+        t = torch.tensor(times, dtype=torch.float32, device=self.model.device)
+        splats = self.model.splats(self.model.pose(self._features, t, weights), target)
         return Splats(*(rows.detach() for rows in vars(splats).values()))
 
     def splats(self, time: float, target: Target = "blender") -> Splats:

@@ -69,6 +69,14 @@ def test_the_loss_is_l1_and_d_ssim_on_the_background(target, device):
     torch.testing.assert_close(ours.grad.cpu().double(), exact.grad, atol=1e-7, rtol=1e-3)
 
 
+def test_grey_ssim_is_the_ssim_of_the_channels_mean():
+    image, truth = (torch.cat([x, torch.ones(1, 20, 30)]) for x in pair(20, 30))
+    rendering, ones = Rendering(image, LOOKS["viewer"], False, None, None), torch.ones(3)
+    found = photometric_error(rendering, truth, ones, ones, 1, grey_ssim=True) / 600
+    expected = 1 - dense_ssim(*(x[:3].double().mean(0, keepdim=True) for x in (image, truth)))
+    assert found.item() == pytest.approx(expected.item(), rel=1e-4)
+
+
 def test_the_outline_pulls_a_far_limb_and_leaves_a_fitting_one():
     torch.manual_seed(0)
     inside, opacity = torch.rand(2048, 2) * 0.1, torch.zeros(1, 700)

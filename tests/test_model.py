@@ -10,6 +10,7 @@ from geodgs.model import rotations, voxels
 from geodgs.model.corrections import Corrections
 from geodgs.model.scene import SceneModel, gaussian_rows
 from geodgs.render import View
+from geodgs.run import cubic_weights
 from geodgs.train.config import make_config
 from geodgs.train.density import DensityControl, child_positions
 from geodgs.train.optimiser import Optimiser
@@ -161,3 +162,11 @@ def test_a_held_out_frame_takes_its_neighbours_corrections_and_the_median_is_the
     )
     np.testing.assert_allclose(corrections.gain_at(1.0, times), np.exp(0.1), rtol=1e-6)
     assert corrections.gain(2).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("t", [0.0, 0.2, 0.25, 0.37, 0.5, 0.61])
+def test_motion_between_frames_reproduces_a_cubic(t):
+    curve = np.polynomial.Polynomial([0.3, -1, 4, 2])
+    times, weights = cubic_weights(np.array([0, 0.1, 0.2, 0.3, 0.5, 0.6, 0.7, 0.8]), t)
+    assert np.dot(weights, curve(np.array(times))) == pytest.approx(curve(t))
+    assert cubic_weights(np.array([0, 0.01, 0.99, 1]), 0.5)[1] == [0.5, 0.5]

@@ -19,6 +19,9 @@ class ModelConfig(Record):
     nodes: PositiveInt = 1000  # for "nodes": the voxel size is chosen to give about this many
     nodes_per_gaussian: Annotated[int, Field(ge=1, le=8)] = 4
 
+    # A video's frames are each fitted so closely that, between them, a cubic beats the decoder.
+    interpolate_motion: bool = False
+
     geometry_branch: bool = True
     unet_widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (32, 64, 128)
     stem_size: Literal[3, 5] = 5

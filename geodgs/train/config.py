@@ -26,9 +26,11 @@ class TrainConfig(ModelConfig):
     second_appearance: Share = 0.02  # further steps, which fit the other target's colours
 
     ssim_weight: Share = 0.2
+    grey_ssim: bool = False  # on the mean of the channels, for a third of the cost
     motion_weight: NonNegativeFloat = 0.01
     rigidity_weight: NonNegativeFloat = 0  # for nodes
     outline_weight: NonNegativeFloat = 0  # for pictures with alpha, until growth ends
+    in_gamut: bool = False  # no splat is much brighter than white: it would glow in new views
     random_background: bool = False  # otherwise white
     crop_to_subject: bool = False
 
@@ -87,17 +89,17 @@ _FAST: dict[str, Any] = {
     "position_octaves": 5,
     "warm_up": 0.02,
     "window_until": 0.3,
-    "coarse_until": 0.35,
+    "coarse_until": 0.3,
     "sh_degree_every": 0.2,
     "second_appearance": 0.06,
     "motion_weight": 0.001,
-    "rigidity_weight": 0.01,
+    "rigidity_weight": 0.005,
     "outline_weight": 1,
     "soap": True,
     "error_power": 0.5,
     "random_background": True,
     "crop_to_subject": True,
-    "position_rate": 3e-4,
+    "position_rate": 2e-4,
     "network_rate": 2e-3,
     "network_decay": 0.02,
     "rotation_rate": 4e-3,
@@ -115,7 +117,7 @@ _FAST: dict[str, Any] = {
     "gradient_threshold": 0,
     "split_above": 0.002,
     "prune_above": 0.5,
-    "recycle": 0.03,
+    "recycle": 0.1,
     "opacity_resets": (),
 }
 
@@ -126,9 +128,12 @@ _VIDEO: dict[str, Any] = {
     "rigidity_weight": 0.003,
     "error_power": 0.7,
     "split": "longest_axis",
+    "interpolate_motion": True,
+    "in_gamut": True,
+    "grey_ssim": True,
+    "recycle": 0.05,
     "outline_weight": 0.1,
-    "network_rate": 1.2e-3,
-    "position_rate": 2e-4,
+    "network_rate": 1.5e-3,
     "pose_rate": 3e-5,
     "exposure_rate": 3e-4,
     "density_every": 150,
@@ -136,16 +141,16 @@ _VIDEO: dict[str, Any] = {
 
 # What changes for one camera's video. Every pixel counts there, so a step costs several times more.
 VIDEO_PRESETS: dict[str, dict[str, Any]] = {
-    "draft": _VIDEO | {"steps": 1500, "track_steps": 0.8, "budget": 12_000},
-    "standard": _VIDEO | {"steps": 6000, "track_steps": 0.4, "budget": 30_000},
+    "draft": _VIDEO | {"steps": 1500, "track_steps": 0.6, "budget": 12_000},
+    "standard": _VIDEO | {"steps": 5000, "track_steps": 0.4, "budget": 28_000},
     "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000},
     "paper": {},
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "draft": _FAST | {"steps": 6000, "budget": 20_000, "sh_degree": 2, "nodes": 700},
-    "standard": _FAST | {"steps": 30_000, "budget": 40_000},
-    "high": _FAST | {"steps": 60_000, "budget": 80_000, "nodes": 1500},
+    "draft": _FAST | {"steps": 5600, "budget": 18_000, "sh_degree": 1, "nodes": 450},
+    "standard": _FAST | {"steps": 20_000, "budget": 30_000, "sh_degree": 2, "nodes": 700},
+    "high": _FAST | {"steps": 60_000, "budget": 60_000, "nodes": 1000},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"

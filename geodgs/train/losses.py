@@ -26,7 +26,14 @@ Fourth = Literal["subject", "movers", "probe"] | None
 
 @fused
 def _compare(
-    blended: Rows, truth: Rows, background: Rows, gain: Rows, *, linear: bool, fourth: Fourth
+    blended: Rows,
+    truth: Rows,
+    background: Rows,
+    gain: Rows,
+    *,
+    linear: bool,
+    fourth: Fourth,
+    grey: bool,
 ) -> list[Rows]:
     alpha = blended[-1]
     colour = [c * alpha for c in straight_srgb(blended, linear)] if linear else blended[:3]
@@ -39,13 +46,15 @@ def _compare(
         errors.append(_MOVER_COST * blended[3])
     elif fourth == "probe":
         errors.append(blended[3] * sum(errors[1:], errors[0]).detach())
+    if grey:
+        x, y = ([(r + g + b) / 3] for r, g, b in (x, y))
     return [ssim.moments(x, y), [sum(errors[1:], errors[0])]]
 
 
 @fused
 def _mix(means: Rows, absolute_error: Rows, *, ssim_weight: float) -> list[Rows]:
-    dissimilarity = 3 - dot(*ssim.similarity(means))
-    return [[((1 - ssim_weight) * absolute_error[0] + ssim_weight * dissimilarity) / 3]]
+    dissimilarity = 1 - dot(*ssim.similarity(means)) / (len(means) // 4)
+    return [[(1 - ssim_weight) / 3 * absolute_error[0] + ssim_weight * dissimilarity]]
 
 
 def photometric_error(
@@ -55,11 +64,14 @@ def photometric_error(
     gain: Tensor,
     ssim_weight: float,
     fourth: Fourth = None,
+    grey_ssim: bool = False,
 ) -> Tensor:
     """The sum over pixels, against premultiplied RGBA, with both on the same background colour."""
     linear = rendering.look.blending == "linear"
     planes = rendering.blended.flatten(1), truth.flatten(1)
-    moments, error = _compare(*planes, background, gain, linear=linear, fourth=fourth)
+    moments, error = _compare(
+        *planes, background, gain, linear=linear, fourth=fourth, grey=grey_ssim
+    )
     means = ssim.local_means(moments.view(-1, *truth.shape[1:]))
     return _mix(means.flatten(1), error, ssim_weight=ssim_weight)[0].sum()
 

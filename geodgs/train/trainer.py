@@ -17,6 +17,7 @@ from geodgs.model.scene import APPEARANCE, SceneModel
 from geodgs.render import Rendering, rasterize
 from geodgs.render.inria import rasterize_inria
 from geodgs.render.rasterizer import project_and_shade
+from geodgs.render.shading import SH_DC
 from geodgs.train.budget import free_memory, gaussians_that_fit
 from geodgs.train.density import DensityControl
 from geodgs.train.features import SharedFeatures
@@ -80,7 +81,7 @@ class Trainer:
         with _tensor_cores(self._is_mixed):
             loss = self._fit_scene(sample) if step < config.steps else self._fit_appearance(sample)
         self.steps_done += 1
-        self._limit_sh()
+        self._limit_colours()
         return loss.detach()
 
     def _fourth_channel(self, has_mask: bool) -> tuple[Fourth, Tensor | None]:
@@ -118,7 +119,13 @@ class Trainer:
             rendering = rasterize(splats, view, LOOKS[target], extra=extra, room=self.room)
         background = self._backgrounds[self.steps_done]
         error = photometric_error(
-            rendering, truth, background, gain, self.config.ssim_weight, fourth
+            rendering,
+            truth,
+            background,
+            gain,
+            self.config.ssim_weight,
+            fourth,
+            self.config.grey_ssim,
         )
         return error / (sample.whole_size[0] * sample.whole_size[1]), rendering
 
@@ -167,12 +174,15 @@ class Trainer:
             grad = self.model.gaussians[f"{self.config.appearance}_sh_rest"].grad
             grad.unflatten(0, (3, -1))[:, (degree + 1) ** 2 - 1 :].zero_()
 
-    def _limit_sh(self) -> None:
-        """Cycles clamps these coefficients, which change too slowly to need it at every step."""
+    def _limit_colours(self) -> None:
+        """They change too slowly to need this at every step."""
         ends = self.config.steps, self.schedule.total_steps
-        is_due = self.steps_done % 50 == 0 or self.steps_done in ends
-        if is_due and self.model.has_appearance("blender"):
-            self.model.gaussians["blender_sh_rest"].detach().clamp_(-1, 1)
+        if self.steps_done % 20 == 0 or self.steps_done in ends:
+            for name, rows in self.model.gaussians.items():
+                if name == "blender_sh_rest":
+                    rows.detach().clamp_(-1, 1)  # as Cycles does
+                elif name.endswith("sh_dc") and self.config.in_gamut:
+                    rows.detach().clamp_(-0.55 / SH_DC, 0.6 / SH_DC)
 
     def _control_density(self, pose: Pose) -> None:
         growth = self.schedule.growth(self.steps_done + 1)
