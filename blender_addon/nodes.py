@@ -26,7 +26,7 @@ class Tree:
     def feed(self, node: bpy.types.Node, *values: object) -> bpy.types.NodeOutputs:
         """Link or set the node's inputs in order, passing over None, and return its outputs."""
         for socket, value in zip((s for s in node.inputs if s.enabled), values, strict=False):
-            if isinstance(value, Socket):
+            if isinstance(value, bpy.types.NodeSocket):
                 self.group.links.new(value, socket)
             elif value is not None:
                 socket.default_value = value

@@ -94,7 +94,7 @@ def _add_cache(item: bpy.types.Object, root: bpy.types.Object, bake: Bake, prim:
 def _posed(tree: GeometryTree, splats: Socket, poses: Socket) -> Socket:
     if HAS_NATIVE_SPLATS:  # this node shares the arrays, where sampling copies them
         transfer = tree.node("GeometryNodeTransferAttributes")
-        transfer.inputs["Attribute Names"].default_value = "*"
+        transfer.inputs["Exclude Names"].default_value = True  # and name none
         tree.group.links.new(poses, transfer.inputs["Source"])
         return tree.feed(transfer, splats)[0]
     index = tree.call("GeometryNodeInputIndex")

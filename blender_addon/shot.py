@@ -76,7 +76,7 @@ def _match_look(scene: bpy.types.Scene, shows_splats: bool) -> None:
     if not HAS_NATIVE_SPLATS:
         scene.cycles.transparent_max_bounces = QUAD_BOUNCES
         if not shows_splats:  # rays that end early, by chance, would speckle the holdout
-            scene.cycles.min_transparent_bounces = 32
+            scene.cycles.min_transparent_bounces = QUAD_BOUNCES
     if shows_splats:
         view = scene.view_settings
         view.view_transform, view.look, view.exposure, view.gamma = "Standard", "None", 0, 1

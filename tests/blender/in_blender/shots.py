@@ -55,11 +55,14 @@ def retimed_plate(folder, bake_dir, frames, **controls):
 def with_cubes(folder, bake_dir, cubes, footage=None):
     """One picture of frame 3 for each cube, under a sun that shines straight down."""
     set_up(bake_dir, footage, view="Standard")
+    if footage:
+        bpy.context.scene.view_layers["geodgs Passes"].use = False
+    bpy.context.scene.cycles.max_bounces = 0
     bpy.ops.object.light_add(type="SUN")
-    pictures = {"bare": render(Path(folder, "bare"), 3)}
+    pictures = {"bare": render(Path(folder, "bare"), 3, 4)}
     for name, (location, size) in cubes.items():
         cube = add_green_cube(location, size)
-        pictures[name] = render(Path(folder, name), 3)
+        pictures[name] = render(Path(folder, name), 3, 16 if name == "dot" else 4)
         bpy.data.objects.remove(cube)
     return pictures
 
@@ -70,6 +73,8 @@ def passes(folder, bake_dir, footage):
     pictures = {"plate": render(Path(folder, "plate"), 3, 1)}
     tree = compositor.scene_tree(scene)
     scene.view_settings.view_transform = "Raw"
+    for layer in scene.view_layers:
+        layer.use = layer.name == "geodgs Passes"
     tenth = tree.nodes.new("ShaderNodeMath")
     tenth.operation, tenth.inputs[1].default_value = "MULTIPLY", 0.1
     tree.links.new(tenth.outputs[0], compositor.output_socket(tree))

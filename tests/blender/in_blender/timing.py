@@ -15,20 +15,23 @@ def megabytes(python):
     return int(subprocess.check_output([python, "-c", code])) / 1e6
 
 
+def first_x(layer, frame):
+    bpy.context.scene.frame_set(frame)
+    geometry = layer.evaluated_get(bpy.context.evaluated_depsgraph_get()).evaluated_geometry()
+    return (geometry.mesh or geometry.pointcloud).attributes["position"].data[0].vector.x
+
+
 def change_frames(bake_dir, changes, seconds, python):
     start_with_addon()
     # A real shot has more frames than Blender's file cache holds; these few must not fit either.
     bpy.context.preferences.system.memory_cache_limit = 1
     root = import_bake(bake_dir, {"ends": addon("rig").LOOP})
     scene, [layer] = bpy.context.scene, addon("rig").parts(root, "moving")
-    for frame in range(3):
-        scene.frame_set(frame)
+    assert len({first_x(layer, frame) for frame in (1, 2, 3)}) == 3
     early, milliseconds = megabytes(python), []
     while len(milliseconds) < changes and sum(milliseconds) < 1000 * seconds:
         start = time.perf_counter()
         scene.frame_set(scene.frame_current + 1)
         milliseconds.append(1000 * (time.perf_counter() - start))
-    geometry = layer.evaluated_get(bpy.context.evaluated_depsgraph_get()).evaluated_geometry()
-    assert len((geometry.mesh or geometry.pointcloud).attributes["position"].data)
     memory = [early, megabytes(python)]
     return {"version": bpy.app.version_string, "milliseconds": milliseconds, "megabytes": memory}
