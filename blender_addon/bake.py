@@ -103,7 +103,7 @@ def read_manifest(path: Path) -> Bake:
                 f"{NEWEST_VERSION}: update the add-on"
             )
         return _parse_bake(manifest, path)
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise Problem(f"{path} is not valid JSON: {error}") from error
     except ValueError as error:
         raise Problem(f"{path} is not a valid bake manifest: {error}") from error
@@ -114,7 +114,7 @@ def _parse_bake(manifest: dict[str, Any], path: Path) -> Bake:
     bake = Bake(
         anchor=path,
         name=_text(_field(manifest, "run", dict), "name"),
-        up=_choice(_field(manifest, "axes", dict), "up", "+Z", "-Y"),
+        up=_choice(_field(manifest, "axes", dict), "up", "+Z", "+Y", "-Y"),
         sh_degree=_integer(manifest, "sh_degree", lowest=0, highest=3),
         layers=tuple(map(_parse_layer, _entries(manifest, "layers"))),
         frames=tuple(

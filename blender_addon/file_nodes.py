@@ -1,4 +1,4 @@
-"""Geometry Nodes that load a bake's PLY files, and the paths that they hold."""
+"""Geometry Nodes that load a bake's PLY or SPZ files, and the paths that they hold."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -37,7 +37,8 @@ def load(tree: GeometryTree, bake: Bake, files: Files) -> Socket:
         pattern = f"{{prefix}}{{number:0{files.digits}d}}{{suffix}}"
         name = tree.feed(formatter, pattern, files.prefix, tree.inputs["Frame"], files.suffix)[0]
     anchors = blend_path(bake.anchor), str(bake.anchor)
-    loader = _new_loader(len(bake.anchor.name))
+    node = "GeometryNodeImportSPZ" if files.is_spz else "GeometryNodeImportPLY"
+    loader = _new_loader(len(bake.anchor.name), node)
     return tree.call("GeometryNodeGroup", *anchors, name, node_tree=loader, name=_LOADER)
 
 
@@ -54,7 +55,7 @@ def anchor(loader: bpy.types.Node) -> Path:
     return next((place for place in places if place.is_file()), places[0])
 
 
-def _new_loader(anchor_length: int) -> bpy.types.NodeTree:
+def _new_loader(anchor_length: int, import_node: str) -> bpy.types.NodeTree:
     """Build the group that loads `File` from the folder of `Beside`, else that of `Or Beside`.
 
     Blender 5 tracks a file path that sits on a node's socket (not on a modifier's input), so Save
@@ -71,7 +72,7 @@ def _new_loader(anchor_length: int) -> bpy.types.NodeTree:
         for item in "folder", "file":
             joiner.format_items.new("STRING", item)
         whole = tree.feed(joiner, "{folder}{file}", folder, tree.inputs["File"])[0]
-        return tree.call("GeometryNodeImportPLY", whole)
+        return tree.call(import_node, whole)
 
     first, second = import_beside(tree.inputs["Beside"]), import_beside(tree.inputs["Or Beside"])
     counts = [

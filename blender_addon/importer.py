@@ -19,6 +19,8 @@ def add_bake(
     """Add a collection with a parent object, which becomes active, and one child for each layer."""
     if bake.usd and not bpy.app.build_options.usd:
         raise Problem("This build of Blender cannot read USD: bake with --format ply")
+    if not HAS_NATIVE_SPLATS and any(layer.files.is_spz for layer in bake.layers):
+        raise Problem("Only Blender 5.3 and newer read SPZ: bake with --format usd")
     collection = new_collection(bake.name, "sequence", context.scene.collection)
     root = rig.new_root(bake, start_frame, up)
     collection.objects.link(root)

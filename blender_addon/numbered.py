@@ -15,6 +15,10 @@ class Files:
     digits: int = 0  # the least, padded with zeros
     suffix: str = ""
 
+    @property
+    def is_spz(self) -> bool:
+        return self.name(0).lower().endswith(".spz")
+
     def name(self, number: int) -> str:
         return f"{self.prefix}{number:0{self.digits}d}{self.suffix}" if self.digits else self.prefix
 

@@ -1,5 +1,7 @@
 """Objects that play a bake with modifiers and drivers alone, so that the .blend needs no add-on."""
 
+import math
+
 import bpy
 
 from . import quads
@@ -18,6 +20,8 @@ def new_layer(
     """Make an unlinked object that shows a layer's splats."""
     name = f"{root.name} {layer.name}"
     item = bpy.data.objects.new(name, bpy.data.pointclouds.new(name))
+    if layer.files.is_spz:  # Blender turns these as it loads them, but not the camera or proxies
+        item.rotation_euler.x = -math.pi / 2
     tree = _new_tree(name, layer.files, density="Float", crop="Bool")
     if layer.motion_prim:
         _add_cache(item, root, bake, layer.motion_prim)

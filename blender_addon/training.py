@@ -97,7 +97,7 @@ def read_request(scene: bpy.types.Scene, python: Path, resume: bool, overwrite: 
         raise Problem(f"{output} already holds a run: resume it, or choose another folder")
 
     options, frames = [f"--preset={settings.quality}"], Request.frames
-    options += ["--resume" if resume else "--overwrite"] if has_run(settings) else []
+    options += ["--overwrite"] if has_run(settings) else []
     if settings.use_range:
         if settings.last <= settings.first:
             raise Problem("The last frame must come after the first")

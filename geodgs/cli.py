@@ -56,7 +56,8 @@ def train(
     with console(progress) as link:
         link.listen_for_stop()
         from geodgs.train.config import parse_settings
-        from geodgs.train.session import StoppedEarly, train_run
+        from geodgs.train.session import train_run
+        from geodgs.train.workspace import StoppedEarly
 
         try:
             is_finished = train_run(
@@ -64,7 +65,8 @@ def train(
                 output,
                 preset=preset,
                 steps=steps,
-                settings=parse_settings(settings or []) | ({"rasterizer": rasterizer} if rasterizer else {}),
+                settings=parse_settings(settings or [])
+                | ({"rasterizer": rasterizer} if rasterizer else {}),
                 device=device,
                 resume=resume,
                 overwrite=overwrite,

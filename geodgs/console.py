@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
-from geodgs.errors import GeodgsError
+from geodgs.errors import GeodgsError, memory_errors
 from geodgs.progress import Progress
 
 ProgressStyle = Literal["bar", "json"]
@@ -139,23 +139,12 @@ _EXPECTED = GeodgsError, OSError, MemoryError, typer.TyperException
 
 
 @contextmanager
-def _memory_errors() -> Iterator[None]:
-    """torch reports a failed allocation as a RuntimeError, on the CPU and on a GPU."""
-    try:
-        yield
-    except RuntimeError as error:
-        if any(words in str(error) for words in ("out of memory", "DefaultCPUAllocator")):
-            raise MemoryError from error
-        raise
-
-
-@contextmanager
 def console(style: ProgressStyle = "bar") -> Iterator[Console]:
     link, logger = Console(style), logging.getLogger("geodgs")
     logger.addHandler(link)
     logger.setLevel(logging.INFO)
     try:
-        with _memory_errors():
+        with memory_errors():
             yield link
     except _EXPECTED as error:
         link.event("error", message=_explain(error))

@@ -1,5 +1,7 @@
 """The error that users are meant to read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -8,6 +10,17 @@ if TYPE_CHECKING:
 
 class GeodgsError(Exception):
     """Bad input or an unusable set-up. The message is one line and names the cause."""
+
+
+@contextmanager
+def memory_errors() -> Iterator[None]:
+    """torch reports a failed allocation as a RuntimeError, on the CPU and on a GPU."""
+    try:
+        yield
+    except RuntimeError as error:
+        if any(words in str(error) for words in ("out of memory", "DefaultCPUAllocator")):
+            raise MemoryError from error
+        raise
 
 
 def first_problem(error: "ValidationError") -> str:

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -11,29 +12,64 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from geodgs.errors import GeodgsError, first_problem
 
-PARTIAL_SUFFIX = ".partial"
+LOCK_NAME = ".geodgs-lock"
+_PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 Model = TypeVar("Model", bound=BaseModel)
 
 
 @contextmanager
 def atomic_path(path: Path, durable: bool = False) -> Iterator[Path]:
     """Yields a name to write to, which then replaces `path`. `durable` survives a power cut."""
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    # Random, so that neither a second writer nor a link left in the folder can have it.
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         yield partial
         if durable:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partials(paths: Iterable[Path]) -> None:
+    """Removes what a killed process had written towards these files."""
+    wanted = set(paths)
+    for folder in filter(Path.is_dir, {path.parent for path in wanted}):
+        for path in folder.iterdir():
+            if (match := _PARTIAL.fullmatch(path.name)) and folder / match[1] in wanted:
+                path.unlink(missing_ok=True)
+
+
+def refuse_link(path: Path) -> Path:
+    """Someone else's run or bake could use a link to reach files outside itself."""
+    if path.is_symlink():
+        raise GeodgsError(f"{path} is a link, and geodgs does not follow one out of a run or bake")
+    return path
 
 
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise GeodgsError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_document(path: Path, format_name: str, version: int) -> dict[str, Any]:
+    """A JSON file's content, less the format and version that it must have."""
+    data = read_json(path)
+    if not isinstance(data, dict) or data.pop("format", None) != format_name:
+        raise GeodgsError(f"{path} is not a {format_name} file")
+    if (found := data.pop("version", None)) != version:
+        advice = ": upgrade geodgs" if isinstance(found, int) and found > version else ""
+        raise GeodgsError(
+            f"{path} has format version {found!r}, and this geodgs reads version {version}{advice}"
+        )
+    return data
 
 
 def validate(kind: type[Model], data: Any, origin: object) -> Model:
@@ -60,15 +96,7 @@ class Document(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        data = read_json(path)
-        if not isinstance(data, dict) or data.pop("format", None) != cls.FORMAT:
-            raise GeodgsError(f"{path} is not a {cls.FORMAT} file")
-        version = data.pop("version", None)
-        if version != cls.VERSION:
-            raise GeodgsError(
-                f"{path} has format version {version!r}, and this geodgs reads version "
-                f"{cls.VERSION}: upgrade geodgs"
-            )
+        data = read_document(path, cls.FORMAT, cls.VERSION)
         return validate(cls, data, path)
 
     def write(self, path: Path) -> None:

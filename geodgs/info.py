@@ -8,8 +8,10 @@ from safetensors import SafetensorError, safe_open
 
 from geodgs.capture import describe_source
 from geodgs.errors import GeodgsError
-from geodgs.files import read_json
+from geodgs.files import read_document
 from geodgs.run_folder import MODEL_NAME, is_run, read_record
+
+BAKE_FORMAT, BAKE_VERSION = "geodgs-bake", 1
 
 
 def _describe_run(folder: Path) -> dict[str, Any]:
@@ -39,7 +41,7 @@ def _describe_run(folder: Path) -> dict[str, Any]:
 
 
 def _describe_bake(path: Path) -> dict[str, Any]:
-    manifest = read_json(path)
+    manifest = read_document(path, BAKE_FORMAT, BAKE_VERSION)
     try:
         camera = manifest["frames"][0]["camera"]
         return {

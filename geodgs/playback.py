@@ -1,6 +1,7 @@
 """Rendering a run to PNG files or a video, along its own camera path or another."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
@@ -8,22 +9,22 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
 from geodgs.capture import Frame
 from geodgs.errors import GeodgsError
-from geodgs.files import atomic_path
+from geodgs.files import atomic_path, remove_partials
 from geodgs.image_ops import over, to_pixels
 from geodgs.look import Target
-from geodgs.pictures import save_png
 from geodgs.progress import Progress, Reporter
 from geodgs.run import Run
 
 CameraPath = Literal["source", "fixed", "orbit"]
 _PICTURES_IN_FLIGHT = 4
+_SIGNATURE = "geodgs render"  # in each PNG, so that only our own are ever removed
 
 
 def _up_axis(run: Run) -> np.ndarray:
@@ -74,19 +75,44 @@ def _write_video(images: Iterable[Tensor], path: Path, fps: float, grey: float) 
             even = 0, image.shape[2] % 2, 0, image.shape[1] % 2  # as H.264 needs
             pixels = to_pixels(functional.pad(image, even, "replicate"))
             if i == 0:
-                stream.height, stream.width = pixels.shape[:2]
                 context = stream.codec_context  # tagged, since players guess untagged colours
                 context.colorspace = context.color_primaries = context.color_trc = 1  # BT.709
+                context.height, context.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             out.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
         out.mux(stream.encode())
+
+
+def _save_signed(pixels: np.ndarray, path: Path) -> None:
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Software", _SIGNATURE)
+    with atomic_path(path) as partial:
+        Image.fromarray(pixels).save(partial, "PNG", compress_level=1, pnginfo=text)
+
+
+def _is_signed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _SIGNATURE.encode() in file.read(256)
+
+
+def _make_room(output: Path, is_video: bool, overwrite: bool) -> None:
+    """An earlier render's pictures all go, so that a shorter one does not end in them."""
+    frames = (p for p in output.glob("frame_*") if re.fullmatch(r"frame_\d{4,}\.png", p.name))
+    taken = sorted(filter(Path.exists, [output] if is_video else frames))
+    if not is_video and (foreign := [path for path in taken if not _is_signed(path)]):
+        raise GeodgsError(f"{foreign[0]} is not a render of ours: choose another -o")
+    if taken and not overwrite:
+        raise GeodgsError(f"{taken[0]} exists: choose another -o, or pass --overwrite")
+    (output.parent if is_video else output).mkdir(parents=True, exist_ok=True)
+    for path in [] if is_video else taken:
+        path.unlink()
 
 
 def _write_pictures(images: Iterable[Tensor], paths: Sequence[Path]) -> None:
     with ThreadPoolExecutor() as pool:
         jobs: list[Future[None]] = []
         for image, path in zip(images, paths, strict=True):
-            jobs.append(pool.submit(save_png, Image.fromarray(to_pixels(image)), path))
+            jobs.append(pool.submit(_save_signed, to_pixels(image), path))
             if len(jobs) > _PICTURES_IN_FLIGHT:
                 jobs.pop(0).result()
         for job in jobs:
@@ -108,9 +134,8 @@ def render_frames(
     if output.suffix.lower() in (".png", ".jpg", ".gif", ".mov", ".mkv", ".avi", ".webm"):
         raise GeodgsError(f"cannot write {output}: give a folder for PNG files, or an .mp4 file")
     paths = [output] if is_video else [output / f"frame_{i:04d}.png" for i in range(len(frames))]
-    if not overwrite and (taken := next((path for path in paths if path.exists()), None)):
-        raise GeodgsError(f"{taken} exists: choose another -o, or pass --overwrite")
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    _make_room(output, is_video, overwrite)
+    remove_partials(paths)
 
     def images() -> Iterable[Tensor]:
         for i, frame in enumerate(frames):

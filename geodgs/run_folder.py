@@ -12,6 +12,7 @@ from geodgs.capture.normalisation import Normalisation
 from geodgs.capture.types import CameraMotion
 from geodgs.errors import GeodgsError
 from geodgs.files import Document, Record, atomic_path
+from geodgs.limits import require_within
 from geodgs.model.config import ModelConfig
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class RunRecord(Document):
     camera_motion: CameraMotion
     distortion: Distortion | None
     frames: list[Frame] = Field(min_length=1)
-    train: list[Frame]
+    train: list[Frame] = Field(min_length=1)
     test: list[Frame]
 
 
@@ -56,13 +57,31 @@ def read_record(folder: Path) -> RunRecord:
     if not is_run(folder):
         reason = f"it has no {RECORD_NAME}" if folder.exists() else "it does not exist"
         raise GeodgsError(f"{folder} is not a run: {reason}")
-    return RunRecord.read(folder / RECORD_NAME)
+    record = RunRecord.read(folder / RECORD_NAME)
+    frames = record.frames + record.train + record.test
+    require_within(max(map(len, (record.frames, record.train, record.test))), "frames", folder)
+    for grid in [frame.camera for frame in frames] + [record.distortion or frames[0].camera]:
+        require_within(grid.width * grid.height, "pixels", f"a picture of {folder}")
+    require_small_network(record.model, folder)
+    return record
+
+
+def require_small_network(config: ModelConfig, owner: object) -> None:
+    """From a generous estimate, since counting the weights would take building them."""
+    inputs = config.feature_width + 6 * config.position_octaves + 2 * config.time_octaves
+    width = max(config.decoder_width, inputs, 256)
+    convolutions = sum(200 * max(channels, 32) ** 2 for channels in config.unet_widths)
+    require_within((config.decoder_layers + 8) * width**2 + convolutions, "weights", owner)
 
 
 class Checkpoint(NamedTuple):
     steps_done: int
     model: dict[str, "Tensor"]
     training: dict[str, "Tensor"]  # what resuming and the report need
+
+
+def _are_finite(tensors: Mapping[str, "Tensor"]) -> bool:
+    return all(value.isfinite().all() for value in tensors.values())
 
 
 def read_checkpoint(folder: Path, record: RunRecord, with_training: bool = False) -> Checkpoint:
@@ -74,6 +93,8 @@ def read_checkpoint(folder: Path, record: RunRecord, with_training: bool = False
             header, names = file.metadata() or {}, file.keys()
             if header["run"] != record.id:
                 raise GeodgsError(f"{path} belongs to another run than {RECORD_NAME}")
+            shape = file.get_slice("gaussians.position").get_shape()
+            require_within(max(shape), "Gaussians", path)
             checkpoint = Checkpoint(int(header["steps_done"]), {}, {})
             for name in names:  # copied, since a mapped file cannot be replaced on Windows
                 if not name.startswith(_TRAINING_PREFIX):
@@ -83,6 +104,8 @@ def read_checkpoint(folder: Path, record: RunRecord, with_training: bool = False
                     checkpoint.training[own] = file.get_tensor(name).clone()
     except (SafetensorError, KeyError, ValueError) as error:
         raise GeodgsError(f"{path} is damaged: {error}") from error
+    if not _are_finite(checkpoint.model):
+        raise GeodgsError(f"{path} is damaged: it holds numbers that are not finite")
     return checkpoint
 
 
@@ -92,7 +115,7 @@ def write_checkpoint(folder: Path, record: RunRecord, checkpoint: Checkpoint) ->
 
     training = {_TRAINING_PREFIX + name: value for name, value in checkpoint.training.items()}
     tensors: Mapping[str, Tensor] = checkpoint.model | training
-    if not all(value.isfinite().all() for value in tensors.values()):
+    if not _are_finite(tensors):
         raise GeodgsError(
             f"training diverged before step {checkpoint.steps_done}; the last checkpoint is kept"
         )

@@ -5,25 +5,43 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from geodgs.look import Target
 from geodgs.model.rotations import rotation_matrix
 from geodgs.render.shading import sh_basis
 from geodgs.splats import Splats
+from geodgs_export.layers import FileFormat
+from geodgs_export.manifest import Up
 
-# 3DGS viewers expect COLMAP's axes, in which Y points down.
-Z_UP_TO_Y_DOWN = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
+# Rotations of the run's world.
+FROM_Z_UP: dict[Up, np.ndarray] = {
+    "+Z": np.eye(3),
+    "-Y": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
+    "+Y": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]),
+}
 
 
-def turn_geometry(splats: Splats, rotation: np.ndarray) -> Splats:
-    matrix = splats.position.new_tensor(rotation)
-    columns = rotation_matrix(list(splats.rotation))[:2]
-    turned = torch.cat([matrix @ torch.stack(list(column)) for column in columns])
+def up_axis(target: Target, file_format: FileFormat) -> Up:
+    """Viewers expect COLMAP's axes, even in SPZ. Blender follows SPZ's specification."""
+    if target == "viewer":
+        return "-Y"
+    return "+Y" if file_format == "spz" else "+Z"
+
+
+def turn_geometry(splats: Splats, up: Up) -> Splats:
+    if up == "+Z":
+        return splats
+    matrix = splats.position.new_tensor(FROM_Z_UP[up])
+    columns = splats.rotation  # two of them, which need not be orthonormal
+    if len(columns) == 4:
+        columns = torch.stack([x for column in rotation_matrix(list(columns))[:2] for x in column])
+    turned = (matrix @ columns.unflatten(0, (2, 3))).flatten(0, 1)
     return replace(splats, position=matrix @ splats.position, rotation=turned)
 
 
-def turn_colours(splats: Splats, rotation: np.ndarray) -> Splats:
+def turn_colours(splats: Splats, up: Up) -> Splats:
     """Harmonics of one degree turn into each other, so a fit on sample directions is exact."""
-    count = len(splats.sh_rest) // 3
-    if not count:
+    count, rotation = len(splats.sh_rest) // 3, FROM_Z_UP[up]
+    if not count or up == "+Z":
         return splats
     directions = np.random.default_rng(0).normal(size=(3, 64))
     directions /= np.linalg.norm(directions, axis=0)

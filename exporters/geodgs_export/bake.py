@@ -1,35 +1,31 @@
 """Baking: a run's splats as files, with a manifest and, if asked for, a plate and proxy meshes."""
 
 import logging
-import shutil
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
+from pydantic import Field
 
 from geodgs.errors import GeodgsError
-from geodgs.files import atomic_path
+from geodgs.files import Record, refuse_link, validate
 from geodgs.frame_range import select_frames
 from geodgs.look import LOOKS, Target
 from geodgs.progress import Progress, Reporter
 from geodgs.run import Run
 from geodgs.splats import Splats
 from geodgs_export import axes
-from geodgs_export.folder import claim
+from geodgs_export.encoding import Encoder
+from geodgs_export.folder import BakeFolder, claim
+from geodgs_export.harmonics import with_degree
 from geodgs_export.layers import FileFormat, Layering, Part, divide
-from geodgs_export.manifest import (
-    NUMBER,
-    Axes,
-    BakedFrame,
-    Layer,
-    Lens,
-    Manifest,
-    RunName,
-    file_name,
-)
-from geodgs_export.ply import PlyWriter
+from geodgs_export.manifest import NUMBER, Axes, BakedFrame, Lens, Manifest, RunName, file_name
+from geodgs_export.ply import PlyEncoder
+from geodgs_export.spz import SpzEncoder
+from geodgs_export.timeline import Timeline
 
 if TYPE_CHECKING:
     from geodgs_export.lens_map import LensMap
@@ -37,13 +33,16 @@ if TYPE_CHECKING:
 _log = logging.getLogger("geodgs.export")
 _USD, _PLATE, _LENS_MAP = "splats.usdc", f"plate/frame_{NUMBER}.png", "lens_map.png"
 _POSE_BYTES = 40  # a splat's position, scale and rotation
+_Rate = Annotated[float, Field(ge=1e-3, le=1e4)]
+_Encoders = dict[str, tuple[Part, Encoder]]  # by the manifest's name for the files
 
 
-class _Writer(Protocol):
-    @property
-    def file_size(self) -> int: ...
-
-    def write(self, splats: Splats, path: Path) -> None: ...
+class _Options(Record):
+    file_format: FileFormat
+    target: Target
+    sh_degree: Annotated[int, Field(ge=0, le=3)] | None
+    fps: _Rate | None
+    speed: _Rate | None
 
 
 def bake(
@@ -54,31 +53,39 @@ def bake(
     file_format: FileFormat = "ply",
     layers: Layering | None = None,
     target: Target = "blender",
+    sh_degree: int | None = None,
+    fps: float | None = None,
+    speed: float | None = None,
     plate: bool = False,
     proxy: bool = False,
     overwrite: bool = False,
     report: Reporter = lambda progress: None,
 ) -> Manifest:
-    """Files are named by their frame in the run, so separate PLY ranges can fill one folder."""
-    if file_format not in ("ply", "usd"):
-        raise GeodgsError(f"there is no format {file_format!r}: choose ply or usd")
-    folder, indices = Path(output), select_frames(frames, len(run.frames))
+    """Files are named by their frame in the whole bake, so separate ranges can fill one folder."""
+    asked = {"file_format": file_format, "target": target, "sh_degree": sh_degree}
+    validate(_Options, asked | {"fps": fps, "speed": speed}, "bad option")
+    speed, fps = speed or (1.0 if fps else None), fps or run.fps
+    timeline = Timeline(run.frames, speed and speed / fps)
+    chosen = {index: timeline.at(index) for index in select_frames(frames, timeline.count)}
     if not run.is_finished:
         _log.warning("This run stopped at step %d of %d", run.steps_done, run.record.total_steps)
-    turn = axes.Z_UP_TO_Y_DOWN if target == "viewer" else np.eye(3)
-
-    def posed(index: int) -> Splats:
-        splats = run.splats(run.frames[index].time, target)
-        return axes.turn_geometry(splats, turn) if target == "viewer" else splats
+    up = axes.up_axis(target, file_format)
+    turn = axes.FROM_Z_UP[up]
 
     # Of the whole run, so that every range gets the same files.
-    middle = posed(len(run.frames) // 2)
-    middle = axes.turn_colours(middle, turn) if target == "viewer" else middle
+    middle = run.splats(run.frames[len(run.frames) // 2].time, target)
+    if sh_degree is not None:
+        middle = with_degree(middle, sh_degree, [frame.camera for frame in run.frames])
+    middle = axes.turn_colours(axes.turn_geometry(middle, up), up)
     layering = layers or ("split" if file_format == "usd" else "merged")
     parts = divide(layering, run, len(middle))
-    writers: dict[str, tuple[Part, _Writer]] = {
-        part.layer(file_format).files: (part, PlyWriter(middle[part.rows])) for part in parts
-    }
+
+    def encoder(part: Part) -> Encoder:
+        if file_format == "spz":
+            return SpzEncoder(middle[part.rows], LOOKS[target].screen_filter.compensated)
+        return PlyEncoder(middle[part.rows], run.moving_count if part.moves else 0)
+
+    encoders: _Encoders = {part.layer(file_format).files: (part, encoder(part)) for part in parts}
     proxies = []
     if proxy:
         from geodgs_export.proxy import make_proxies
@@ -87,69 +94,81 @@ def bake(
         proxies = make_proxies(
             run, solids, middle, turn, lambda done: report(Progress("proxy", done, len(solids)))
         )
-        writers |= {mesh.files: (mesh.part, mesh) for mesh in proxies}
-    plates = _find_plates(run, indices) if plate else {}
+        encoders |= {mesh.files: (mesh.part, mesh) for mesh in proxies}
+    plates = _find_plates(run, {i: nearest for i, (_, nearest) in chosen.items()}) if plate else {}
     lens, lens_map = _find_lens(run) if plates else (None, None)
-    manifest = _describe(run, indices, target, turn, middle, [p.layer(file_format) for p in parts])
-    manifest = manifest.replace(
+    manifest = Manifest(
+        run=RunName(name=run.folder.resolve().name, id=run.record.id, step=run.steps_done),
+        target=target,
+        fps=fps,
+        speed=speed,
+        axes=Axes(up=up),
+        **dict(LOOKS[target]),
+        sh_degree=middle.sh_degree,
+        layers=[part.layer(file_format) for part in parts],
         usd=_USD if file_format == "usd" else None,
         plate=_PLATE if plates else None,
         lens=lens,
         proxies=[mesh.files for mesh in proxies],
+        frames=[
+            BakedFrame(index=index, **dict(frame) | {"camera": frame.camera.turned(turn)})
+            for index, (frame, _) in chosen.items()
+        ],
     )
-    claim(folder, manifest, _file_sizes(manifest, writers, plates), overwrite)
 
-    if lens_map:
-        lens_map.write(folder / _LENS_MAP)
-    for files, (part, writer) in writers.items():
+    def posed(time: float) -> Splats:
+        pose = axes.turn_geometry(run.splats(time, target), up)
+        return replace(pose, sh_dc=middle.sh_dc, sh_rest=middle.sh_rest)
+
+    sizes = _file_sizes(manifest, encoders, plates)
+    with claim(Path(output), manifest, sizes, overwrite) as folder:
+        if lens_map:
+            folder.write(_LENS_MAP, [lens_map.encode()])
+        _write_files(folder, manifest, parts, encoders, plates, middle, posed, report)
+    return manifest
+
+
+def _write_files(
+    folder: BakeFolder,
+    manifest: Manifest,
+    parts: list[Part],
+    encoders: _Encoders,
+    plates: Mapping[int, Path],
+    middle: Splats,
+    posed: Callable[[float], Splats],
+    report: Reporter,
+) -> None:
+    for files, (part, encoder) in encoders.items():
         if NUMBER not in files:
-            writer.write(middle[part.rows], folder / files)
+            folder.write(files, encoder.encode(middle[part.rows]))
     with ExitStack() as stack:
         if manifest.usd:
             from geodgs_export.usd import usd_writer
 
-            add_to_usd = stack.enter_context(usd_writer(folder / _USD, manifest, parts, middle))
-        for done, index in enumerate(indices, start=1):
-            splats = posed(index)
-            for files, (part, writer) in writers.items():
+            path = stack.enter_context(folder.adding(manifest.usd))
+            add_to_usd = stack.enter_context(usd_writer(path, manifest, parts, middle))
+        for done, frame in enumerate(manifest.frames, start=1):
+            splats = posed(frame.time)
+            for files, (part, encoder) in encoders.items():
                 if NUMBER in files:
-                    writer.write(splats[part.rows], folder / file_name(files, index))
+                    folder.write(file_name(files, frame.index), encoder.encode(splats[part.rows]))
             if manifest.usd:
-                add_to_usd(index, splats)
+                add_to_usd(frame.index, splats)
             if plates:
-                with atomic_path(folder / file_name(_PLATE, index)) as partial:
-                    shutil.copyfile(plates[index], partial)
-            report(Progress("bake", done, len(indices)))
-    return manifest
+                folder.write(file_name(_PLATE, frame.index), [plates[frame.index].read_bytes()])
+            report(Progress("bake", done, len(manifest.frames)))
 
 
-def _describe(
-    run: Run, indices: range, target: Target, turn: np.ndarray, splats: Splats, layers: list[Layer]
-) -> Manifest:
-    return Manifest(
-        run=RunName(name=run.folder.resolve().name, id=run.record.id, step=run.steps_done),
-        target=target,
-        fps=run.fps,
-        axes=Axes(up="-Y" if target == "viewer" else "+Z"),
-        **dict(LOOKS[target]),
-        sh_degree=splats.sh_degree,
-        layers=layers,
-        frames=[
-            BakedFrame(
-                index=i, source_index=f.source_index, time=f.time, camera=f.camera.turned(turn)
-            )
-            for i, f in enumerate(run.frames)
-            if i in indices
-        ],
-    )
-
-
-def _find_plates(run: Run, indices: range) -> dict[int, Path]:
-    plates = {index: path for index in indices if (path := run.plate(index))}
+def _find_plates(run: Run, nearest: Mapping[int, int]) -> dict[int, Path]:
+    """`nearest` maps the bake's frames to the run's."""
+    plates = {
+        index: refuse_link(path) for index, own in nearest.items() if (path := run.plate(own))
+    }
     if not plates:
         _log.warning("This run holds no footage, so the bake gets no plate")
-    elif lost := set(indices) - plates.keys():
-        raise GeodgsError(f"{run.folder} has lost the picture of frame {min(lost)}: omit --plate")
+    elif lost := nearest.keys() - plates.keys():
+        frame = nearest[min(lost)]
+        raise GeodgsError(f"{run.folder} has lost the picture of frame {frame}: omit --plate")
     return plates
 
 
@@ -164,11 +183,11 @@ def _find_lens(run: Run) -> "tuple[Lens, LensMap] | tuple[None, None]":
 
 
 def _file_sizes(
-    manifest: Manifest, writers: dict[str, tuple[Part, _Writer]], plates: dict[int, Path]
+    manifest: Manifest, encoders: _Encoders, plates: Mapping[int, Path]
 ) -> dict[str, int]:
     sizes = {file_name(_PLATE, index): path.stat().st_size for index, path in plates.items()}
-    for files, (_, writer) in writers.items():
-        sizes |= {file_name(files, frame.index): writer.file_size for frame in manifest.frames}
+    for files, (_, encoder) in encoders.items():
+        sizes |= {file_name(files, frame.index): encoder.file_size for frame in manifest.frames}
     if manifest.usd:
         sizes[manifest.usd] = sum(
             sizes[layer.files]

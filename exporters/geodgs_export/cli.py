@@ -43,18 +43,24 @@ def export(
         Path | None, Option("-o", "--output", help="Default: RUN/bake, or RUN/bake-viewer.")
     ] = None,
     file_format: Annotated[
-        Literal["ply", "usd"], Option("--format", help="usd is smaller and plays faster.")
+        Literal["ply", "usd", "spz"],
+        Option("--format", help="usd plays fastest in Blender; spz is the smallest."),
     ] = "ply",
     layers: Annotated[
         Literal["merged", "split", "subject"] | None,
         Option(
             help="split writes the static layer once; subject leaves it out. "
-            "Default: merged for ply, split for usd."
+            "Default: split for usd, else merged."
         ),
     ] = None,
     target: Annotated[
         Literal["blender", "viewer"], Option("--for", help="Chooses the colours and the axes.")
     ] = "blender",
+    sh_degree: Annotated[
+        int | None, Option(min=0, max=3, help="Of the view-dependent colour. Default: the run's.")
+    ] = None,
+    fps: Annotated[float | None, Option(help="Resample the motion at this frame rate.")] = None,
+    speed: Annotated[float | None, Option(help="0.25 is slow motion, four times as long.")] = None,
     plate: Annotated[
         bool, Option("--plate", help="Add the undistorted footage, and a map of the lens.")
     ] = False,
@@ -72,9 +78,10 @@ def export(
             run = _default_run()
             _log.info("Baking %s", run.resolve())
         from geodgs import load_run
+        from geodgs.files import refuse_link
         from geodgs_export.bake import bake
 
-        output = output or run / ("bake" if target == "blender" else "bake-viewer")
+        output = output or refuse_link(run / ("bake" if target == "blender" else "bake-viewer"))
 
         def report(news: Progress) -> None:
             link.report(news)
@@ -89,6 +96,9 @@ def export(
                 file_format=file_format,
                 layers=layers,
                 target=target,
+                sh_degree=sh_degree,
+                fps=fps,
+                speed=speed,
                 plate=plate,
                 proxy=proxy,
                 overwrite=overwrite,

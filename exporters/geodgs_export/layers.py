@@ -8,7 +8,7 @@ from geodgs.run import Run
 from geodgs_export.manifest import NUMBER, Layer
 
 Layering = Literal["merged", "split", "subject"]
-FileFormat = Literal["ply", "usd"]
+FileFormat = Literal["ply", "usd", "spz"]
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,13 @@ class Part:
         return f"/Motion/{self.name}"
 
     def layer(self, file_format: FileFormat) -> Layer:
-        layer = Layer(name=self.name, count=self.count, files=f"{self.name}.ply")
+        suffix = "spz" if file_format == "spz" else "ply"
+        layer = Layer(name=self.name, count=self.count, files=f"{self.name}.{suffix}")
         if not self.moves:
             return layer
         if file_format == "usd":
             return layer.replace(motion_prim=self.motion_prim)
-        return layer.replace(files=f"frame_{NUMBER}.ply")
+        return layer.replace(files=f"frame_{NUMBER}.{suffix}")
 
 
 def divide(layering: Layering, run: Run, count: int) -> list[Part]:

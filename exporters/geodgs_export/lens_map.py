@@ -1,13 +1,10 @@
 """The map that bends a render through the footage's lens."""
 
-from pathlib import Path
-
 import cv2
 import numpy as np
 from scipy.interpolate import RectBivariateSpline
 
 from geodgs.capture.lens import Distortion
-from geodgs.files import atomic_path
 
 _SAMPLES = 65  # a side; a lens is smooth enough to interpolate between them
 _MAX_OVERSCAN = 3
@@ -33,7 +30,7 @@ class LensMap:
         reach = np.abs(self._from_middle).max() + _MARGIN / self._size.min()
         self.overscan = round(2 * float(reach), 4)
 
-    def write(self, path: Path) -> None:
+    def encode(self) -> bytes:
         """A 16-bit ST map: red is 0 at the widened picture's left, green is 0 at its bottom."""
         x, y = (np.arange(side) + 0.5 for side in self._size)
         across, down = (
@@ -41,5 +38,5 @@ class LensMap:
             for i in range(2)
         )
         bgr = np.stack([np.ones_like(down), 0.5 - down, 0.5 + across], -1).clip(0, 1)
-        with atomic_path(path) as partial:  # Pillow writes no 16-bit colour
-            partial.write_bytes(cv2.imencode(".png", (bgr * 65535).round().astype("u2"))[1].data)
+        # Pillow writes no 16-bit colour.
+        return cv2.imencode(".png", (bgr * 65535).round().astype("u2"))[1].tobytes()

@@ -1,4 +1,4 @@
-"""A bake's manifest.json. docs/export.md describes it."""
+"""A bake's manifest.json. docs/formats.md describes it."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -7,12 +7,14 @@ from pydantic import Field, NonNegativeInt
 from geodgs.camera import Camera
 from geodgs.capture.lens import Distortion
 from geodgs.files import Document, Record
+from geodgs.info import BAKE_FORMAT, BAKE_VERSION
 from geodgs.look import ScreenFilter, Target
 
 MANIFEST_NAME = "manifest.json"
 NUMBER = "####"
+Up = Literal["+Z", "+Y", "-Y"]
 # One file, or one for each frame. Strict, because --overwrite deletes what a manifest names.
-Files = Annotated[str, Field(pattern=r"^([\w-]+/)?[\w-]+(####)?\.(ply|png|usdc)$")]
+Files = Annotated[str, Field(pattern=r"^([\w-]+/)?[\w-]+(####)?\.(ply|spz|png|usdc)$")]
 
 
 def file_name(files: Files, index: int) -> str:
@@ -26,7 +28,7 @@ class RunName(Record):
 
 
 class Axes(Record):
-    up: Literal["+Z", "-Y"]
+    up: Up
     handedness: Literal["right"] = "right"
 
 
@@ -53,12 +55,13 @@ class BakedFrame(Record):
 
 
 class Manifest(Document):
-    FORMAT: ClassVar[str] = "geodgs-bake"
-    VERSION: ClassVar[int] = 1
+    FORMAT: ClassVar[str] = BAKE_FORMAT
+    VERSION: ClassVar[int] = BAKE_VERSION
 
     run: RunName
     target: Target
     fps: float
+    speed: float | None = None  # of a retimed bake; without it, the frames are the run's own
     axes: Axes
     blending: Literal["linear", "srgb"]
     screen_filter: ScreenFilter
@@ -70,13 +73,21 @@ class Manifest(Document):
     proxies: list[Files] = Field(default_factory=list)
     frames: list[BakedFrame]
 
-    def file_names(self) -> set[str]:
+    def _groups(self) -> list[Files]:
         optional = self.usd, self.plate, self.lens.map if self.lens else None
-        groups = [*(layer.files for layer in self.layers), *self.proxies, *filter(None, optional)]
-        return {file_name(files, frame.index) for files in groups for frame in self.frames}
+        return [*(layer.files for layer in self.layers), *self.proxies, *filter(None, optional)]
+
+    def file_names(self) -> set[str]:
+        return {file_name(files, frame.index) for files in self._groups() for frame in self.frames}
+
+    def shared_names(self) -> set[str]:
+        """The files that another range of this bake would write too."""
+        return set() if self.usd else {files for files in self._groups() if NUMBER not in files}
 
     def can_share_folder_with(self, other: "Manifest") -> bool:
         """Whether they differ in nothing but their frames, and what the run's folder is called."""
         # A USD file holds all of its frames, so no others can be added.
-        ignored: Any = {"run": {"name"}} | ({} if self.usd else {"frames": True})
+        if self.usd and [f.index for f in self.frames] != [f.index for f in other.frames]:
+            return False
+        ignored: Any = {"run": {"name"}, "frames": True}
         return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)

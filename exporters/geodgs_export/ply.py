@@ -1,15 +1,18 @@
 """The standard 3D Gaussian splatting PLY file."""
 
+from itertools import cycle
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import torch
-from plyfile import PlyData, PlyElement, PlyParseError
+from plyfile import PlyData, PlyElement
 
 from geodgs.errors import GeodgsError
 from geodgs.files import atomic_path
+from geodgs.ply_table import read_vertices
 from geodgs.splats import Splats
+from geodgs_export.encoding import Chunks, require_finite
 
 
 def _properties(sh_rest_rows: int) -> dict[str, list[str]]:
@@ -29,51 +32,46 @@ def _properties(sh_rest_rows: int) -> dict[str, list[str]]:
     }
 
 
-def require_finite(**attributes: torch.Tensor) -> None:
-    for name, rows in attributes.items():
-        if not rows.sum().isfinite():
-            raise GeodgsError(f"the splats' {name} is not finite, so the run is damaged")
+class PlyEncoder:
+    """The colours, most of the bytes, are laid out once, and so are the splats after `moving`."""
 
-
-class PlyWriter:
-    """Writes poses of one set of splats. Their colours, most of the bytes, are laid out once."""
-
-    def __init__(self, splats: Splats) -> None:
+    def __init__(self, splats: Splats, moving: int = 0) -> None:
         properties = _properties(len(splats.sh_rest))
         names = [name for group in properties.values() for name in group]
-        self._table = np.zeros((len(splats), len(names)), "<f4")
-        self._vertices = self._table.view([(name, "<f4") for name in names])[:, 0]
-        parts = torch.from_numpy(self._table).split([len(g) for g in properties.values()], dim=1)
-        self._columns = dict(zip(properties, parts, strict=True))
-        self._fill(sh_dc=splats.sh_dc, sh_rest=splats.sh_rest, opacity_logit=splats.opacity_logit)
+        self._columns = {key: names.index(group[0]) for key, group in properties.items() if group}
+        self._moving, self._table = moving, np.zeros((len(splats), len(names)), "<f4")
+        vertices = self._table.view([(name, "<f4") for name in names])[:, 0]
+        ply = PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<")
+        self._header = f"{ply.header}\n".encode()
+        self.file_size = len(self._header) + self._table.nbytes
+        self._fill(self._table, vars(splats) | {"rotation": splats.quat_wxyz})
+        self._posed = cycle([self._table[:moving], self._table[:moving].copy()])
 
-    @property
-    def file_size(self) -> int:
-        return self._table.nbytes + 2048
-
-    def _fill(self, **attributes: torch.Tensor) -> None:
+    def _fill(self, table: np.ndarray, attributes: dict[str, torch.Tensor]) -> None:
         require_finite(**attributes)
         for name, rows in attributes.items():
-            self._columns[name].copy_(rows.detach().cpu().T)
+            if len(rows):
+                columns = torch.from_numpy(table).narrow(1, self._columns[name], len(rows))
+                columns.copy_(rows.detach().cpu().T)
 
-    def write(self, splats: Splats, path: Path) -> None:
-        self._fill(position=splats.position, log_scale=splats.log_scale, rotation=splats.quat_wxyz)
-        with atomic_path(path) as partial, partial.open("wb") as file:
-            PlyData([PlyElement.describe(self._vertices, "vertex")], byte_order="<").write(file)
+    def encode(self, splats: Splats) -> Chunks:
+        posed, moving = next(self._posed), splats[: self._moving]
+        if len(posed):
+            pose = {"position": moving.position, "log_scale": moving.log_scale}
+            self._fill(posed, pose | {"rotation": moving.quat_wxyz})
+        return [self._header, *(rows.ravel().data for rows in (posed, self._table[len(posed) :]))]
 
 
 def write_ply(splats: Splats, path: str | PathLike[str]) -> None:
-    PlyWriter(splats).write(splats, Path(path))
+    chunks = PlyEncoder(splats).encode(splats)
+    with atomic_path(Path(path)) as partial, partial.open("wb") as file:
+        file.writelines(chunks)
 
 
 def read_ply(path: str | PathLike[str]) -> Splats:
     """By property name, so their order, extra ones and the SH degree do not matter."""
-    try:
-        with open(path, "rb") as file:
-            vertices = PlyData.read(file)["vertex"].data
-    except (PlyParseError, KeyError, ValueError, OverflowError, MemoryError) as error:
-        raise GeodgsError(f"{path} is not a readable PLY file of splats: {error}") from error
-    present = vertices.dtype.names
+    vertices = read_vertices(Path(path), "Gaussians")
+    present = [name for name in vertices.dtype.names or () if vertices.dtype[name].kind != "O"]
     rest = sum(name.startswith("f_rest_") for name in present)
     if rest not in (0, 9, 24, 45):
         raise GeodgsError(f"{path} has {rest} f_rest properties, which is no SH degree up to 3")

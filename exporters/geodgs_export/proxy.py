@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -13,9 +12,9 @@ from trimesh.exchange.ply import export_ply
 
 from geodgs.camera import Camera
 from geodgs.capture.normalisation import CAMERA_DISTANCE
-from geodgs.files import atomic_path
 from geodgs.run import Run
 from geodgs.splats import Splats
+from geodgs_export.encoding import Chunks, require_finite
 from geodgs_export.layers import Part
 from geodgs_export.manifest import NUMBER
 from geodgs_export.surface import Space, find_surface
@@ -69,11 +68,11 @@ class Proxy:
         weights = 1 / (distances + distances.mean())
         self._weights = weights / weights.sum(1, keepdims=True)
 
-    def write(self, splats: Splats, path: Path) -> None:
+    def encode(self, splats: Splats) -> Chunks:
+        require_finite(position=splats.position)
         moves = (_centres(splats) - self._rest)[self._carriers]
         self._mesh.vertices = self._vertices + np.einsum("vk,vkc->vc", self._weights, moves)
-        with atomic_path(path) as partial:
-            partial.write_bytes(export_ply(self._mesh, vertex_normal=False))
+        return [export_ply(self._mesh, vertex_normal=False)]
 
 
 def make_proxies(

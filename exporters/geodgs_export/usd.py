@@ -1,4 +1,4 @@
-"""One USD file with every layer, time-sampled by the run's frame numbers."""
+"""One USD file with the camera and every layer, time-sampled by frame number."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,14 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pxr import Sdf, Tf, Usd, UsdGeom, UsdVol, Vt
+from pxr import Gf, Sdf, Tf, Usd, UsdGeom, UsdVol, Vt
 
 from geodgs.errors import GeodgsError
-from geodgs.files import atomic_path
 from geodgs.splats import Splats
+from geodgs_export.encoding import require_finite
 from geodgs_export.layers import Part
 from geodgs_export.manifest import Manifest
-from geodgs_export.ply import require_finite
+
+_APERTURE = 0.36  # 36 mm, in the tenths of a scene unit that USD measures lenses in
+_FAR = 1e6  # times the near distance
+_USD_TO_OPENCV_AXES = np.diag([1.0, -1, -1, 1])
 
 
 def _vectors(rows: torch.Tensor) -> Vt.Vec3fArray:
@@ -65,6 +68,32 @@ class _LayerPrims:
         self._extent.Set(_vectors(corners), time)
 
 
+def _add_camera(stage: Usd.Stage, manifest: Manifest) -> None:
+    prim, first = UsdGeom.Camera.Define(stage, "/Splats/camera"), manifest.frames[0].camera
+    prim.CreateClippingRangeAttr(Gf.Vec2f(first.near, _FAR * first.near))
+    prim.CreateHorizontalApertureAttr(_APERTURE)
+    attributes = (
+        prim.AddTransformOp(),
+        prim.CreateFocalLengthAttr(),
+        prim.CreateVerticalApertureAttr(),
+        prim.CreateHorizontalApertureOffsetAttr(),
+        prim.CreateVerticalApertureOffsetAttr(),
+    )
+    rows = []
+    for camera in (frame.camera for frame in manifest.frames):
+        focal = camera.fx * _APERTURE / camera.width
+        pose = Gf.Matrix4d((camera.camera_to_world @ _USD_TO_OPENCV_AXES).T.tolist())
+        across = (camera.width / 2 - camera.cx) * focal / camera.fx
+        up = (camera.cy - camera.height / 2) * focal / camera.fy
+        rows.append((pose, focal, camera.height * focal / camera.fy, across, up))
+    for attribute, values in zip(attributes, zip(*rows, strict=True), strict=True):
+        if all(value == values[0] for value in values):
+            attribute.Set(values[0])
+        else:
+            for frame, value in zip(manifest.frames, values, strict=True):
+                attribute.Set(value, frame.index)
+
+
 def _new_stage(path: Path, manifest: Manifest) -> Usd.Stage:
     stage = Usd.Stage.Open(Sdf.Layer.New(Sdf.FileFormat.FindById("usdc"), str(path.absolute())))
     stage.SetTimeCodesPerSecond(manifest.fps)
@@ -85,7 +114,7 @@ def _new_stage(path: Path, manifest: Manifest) -> Usd.Stage:
 def usd_writer(
     path: Path, manifest: Manifest, parts: Sequence[Part], first: Splats
 ) -> Iterator[Callable[[int, Splats], None]]:
-    """Yields a function that adds a frame. The file appears once all are in."""
+    """Yields a function that adds a frame."""
 
     def add(index: int, splats: Splats) -> None:
         for part in parts:
@@ -93,11 +122,14 @@ def usd_writer(
                 prims[part.name].pose(splats[part.rows], Usd.TimeCode(index))
         stage.Save()  # which frees the frame's arrays
 
-    with atomic_path(path) as partial:
+    try:
+        stage = _new_stage(path, manifest)
         try:
-            stage = _new_stage(partial, manifest)
             prims = {part.name: _LayerPrims(stage, part, first[part.rows]) for part in parts}
             yield add
-            stage.GetRootLayer().Clear()  # unmaps the file: Windows cannot rename a mapped one
-        except Tf.ErrorException as error:
-            raise GeodgsError(f"cannot write {path}: {error.args[0].commentary}") from error
+            _add_camera(stage, manifest)
+            stage.Save()
+        finally:
+            stage.GetRootLayer().Clear()  # unmaps the file: Windows cannot move a mapped one
+    except Tf.ErrorException as error:
+        raise GeodgsError(f"cannot write the USD file: {error.args[0].commentary}") from error

@@ -8,6 +8,7 @@ from geodgs.capture.colmap_model import read_cameras, read_images, read_points
 from geodgs.capture.dataset import Dataset, Photo
 from geodgs.capture.images import listed_path
 from geodgs.errors import GeodgsError
+from geodgs.limits import require_within
 
 _MODEL_FOLDERS = ("", "sparse/", "sparse/*/", "colmap/sparse/*/")
 _log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ def read_colmap(folder: Path) -> Dataset:
     path, images = max(models.items(), key=lambda model: len(model[1]))
     if not images:
         raise GeodgsError(f"{path} lists no images")
+    require_within(len(images), "frames", path)
     if len({model.parent for model in models}) > 1:
         _log.warning("using the largest COLMAP model, %s (%d images)", path.parent, len(images))
     cameras_file, points_file = path.with_stem("cameras"), path.with_stem("points3D")

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from geodgs.capture.lens import Distortion
 from geodgs.errors import GeodgsError
+from geodgs.limits import Quantity, require_within
 
 # COLMAP's id, name and parameters of each camera model that OpenCV's two can express.
 _MODELS = {
@@ -35,13 +36,17 @@ def _unpack(file: BinaryIO, layout: str) -> tuple:
 
 def _read(
     path: Path,
+    quantity: Quantity,
     binary_row: Callable[[BinaryIO], _Row],
     text_row: Callable[[str, Iterator[str]], _Row],
 ) -> list[_Row]:
     try:
         if path.suffix == ".bin":
             with path.open("rb") as file:
-                return [binary_row(file) for _ in range(*_unpack(file, "Q"))]
+                (count,) = _unpack(file, "Q")
+                if count <= path.stat().st_size:  # or else it is damaged, as reading will show
+                    require_within(count, quantity, path)
+                return [binary_row(file) for _ in range(count)]
         lines = (line.strip() for line in path.read_text("utf-8-sig").splitlines())
         return [text_row(line, lines) for line in lines if line and not line.startswith("#")]
     except FileNotFoundError as error:
@@ -77,7 +82,7 @@ def read_cameras(path: Path) -> dict[int, Distortion]:
         name, parameters = model(key)
         return int(number), lens(name, width, height, dict(zip(parameters, values, strict=True)))
 
-    return dict(_read(path, binary, text))
+    return dict(_read(path, "frames", binary, text))
 
 
 def _camera_to_world(wxyz_and_shift: list[float]) -> np.ndarray:
@@ -103,7 +108,7 @@ def read_images(path: Path) -> list[_Image]:
             raise ValueError(f"{name} must be followed by a line of features, or an empty one")
         return name, int(lens), _camera_to_world([float(v) for v in (qw, qx, qy, qz, x, y, z)])
 
-    return _read(path, binary, text)
+    return _read(path, "frames", binary, text)
 
 
 def read_points(path: Path) -> np.ndarray:
@@ -118,4 +123,4 @@ def read_points(path: Path) -> np.ndarray:
         x, y, z, red, green, blue = map(float, line.split()[1:7])
         return [x, y, z, red, green, blue]
 
-    return np.array(_read(path, binary, text)).reshape(-1, 6)
+    return np.array(_read(path, "points", binary, text)).reshape(-1, 6)

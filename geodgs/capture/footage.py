@@ -8,7 +8,7 @@ import numpy as np
 
 from geodgs.capture.cameras_file import Cameras
 from geodgs.capture.clip import Clip, name_spans, spans
-from geodgs.capture.images import fit_within, resized
+from geodgs.capture.images import fit_within, read_stored, resized
 from geodgs.capture.masks import find_masks, read_mask
 from geodgs.capture.solve import Solve, solve
 from geodgs.capture.solve.types import Views
@@ -21,11 +21,11 @@ from geodgs.capture.workspace import (
     clear,
     frame_path,
     mask_path,
-    read_png,
     write_png,
 )
 from geodgs.errors import GeodgsError
 from geodgs.frame_range import select_frames
+from geodgs.limits import require_within
 
 DEFAULT_MAX_SIZE = 1280
 DEFAULT_MAX_FRAMES = 300
@@ -59,6 +59,7 @@ def _choose_frames(clip: Clip, text: str | None, cameras: Cameras | None) -> ran
             step,
         )
         return indices[::step]
+    require_within(len(indices), "frames", "the chosen footage")
     return indices
 
 
@@ -130,6 +131,6 @@ def prepare(
         paths = footage.pictures(workspace) + footage.masks(workspace)
         for done, path in enumerate(paths):
             report("undistort", done, len(paths))
-            write_png(path, lens.undistort(read_png(path)))
+            write_png(path, lens.undistort(read_stored(path)))
     footage.write(workspace / MANIFEST)
     return footage

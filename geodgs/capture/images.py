@@ -1,26 +1,33 @@
 """Image files, as upright 8-bit RGBA."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from geodgs.errors import GeodgsError
+from geodgs.limits import require_within
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif"}
+# Pillow goes by content, and would run Ghostscript on a PostScript file that is named .png.
+_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "AVIF")
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 _QUARTER_TURNS = {8: 1, 3: 2, 6: 3}
+
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit applies
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=_FORMATS) as image:
+            require_within(image.width * image.height, "pixels", path)
             yield image
     except FileNotFoundError as error:
         raise GeodgsError(f"the image {path} is missing") from error
@@ -49,6 +56,12 @@ def image_size(path: Path) -> tuple[int, int]:
     """Upright width and height."""
     with _opened(path) as image:
         return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
+
+
+def read_stored(path: Path) -> np.ndarray:
+    """The pixels as they are in the file."""
+    with _opened(path) as image:
+        return np.asarray(image)
 
 
 def read_rgba(path: Path, width: int, height: int) -> np.ndarray:
@@ -82,6 +95,10 @@ def list_images(folder: Path) -> list[Path]:
 
 def listed_path(folder: Path, name: str) -> Path:
     """The file that a dataset names, perhaps with Windows' separators or macOS's accents."""
+    server = PureWindowsPath(name).drive.lower()
+    if server.startswith("\\\\") and server != folder.absolute().drive.lower():
+        # Merely looking there would make Windows send the user's credentials.
+        raise GeodgsError(f"the dataset in {folder} names a file on another computer: {name}")
     path = folder / name.replace("\\", "/")
     spellings = (folder / normalize(form, name).replace("\\", "/") for form in ("NFC", "NFD"))
     return next((each for each in (path, *spellings) if each.exists()), path)

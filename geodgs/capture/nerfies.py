@@ -9,10 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, R
 from geodgs.capture.cameras_file import Pose
 from geodgs.capture.clip import DEFAULT_FPS
 from geodgs.capture.dataset import Dataset, Photo
-from geodgs.capture.images import natural_order
+from geodgs.capture.images import listed_path, natural_order
 from geodgs.capture.lens import Distortion
 from geodgs.errors import GeodgsError
 from geodgs.files import read_json, validate
+from geodgs.limits import require_within
 
 DATASET_FILE = "dataset.json"
 _PAPER_SCALE = "2x"
@@ -74,8 +75,10 @@ def _picture_folder(folder: Path) -> Path:
 
 def _points(path: Path) -> np.ndarray:
     try:
-        return np.load(path).astype(float).reshape(-1, 3)
-    except (ValueError, EOFError) as error:
+        stored = np.lib.format.open_memmap(path, "r")  # which reads neither data nor pickles
+        require_within(stored.size // 3, "points", path)
+        return np.array(stored, float).reshape(-1, 3)
+    except (ValueError, TypeError, EOFError, OverflowError) as error:
         raise GeodgsError(f"{path} is not an array of points: {error}") from error
 
 
@@ -95,11 +98,12 @@ def read_nerfies(path: Path) -> Dataset:
 
     # Training pictures come first, so that one of them stands for a moment that several share.
     names = list(dict.fromkeys([*train_ids, *test_ids, *splits.ids]))
+    require_within(len(names), "frames", path)
     if lacking := [name for name in names if name not in ticks]:
         raise GeodgsError(f"{metadata} gives no time for {lacking[0]}")
     names.sort(key=ticks.__getitem__)
     pictures = _picture_folder(folder)
-    cameras = [folder / "camera" / f"{name}.json" for name in names]
+    cameras = [listed_path(folder / "camera", f"{name}.json") for name in names]
     photos = {
         name: _photo(camera, pictures / f"{name}.png", ticks[name] / fps)
         for name, camera in zip(names, cameras, strict=True)

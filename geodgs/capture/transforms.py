@@ -15,6 +15,7 @@ from geodgs.capture.images import IMAGE_SUFFIXES, image_size, listed_path
 from geodgs.capture.lens import Distortion
 from geodgs.errors import GeodgsError
 from geodgs.files import read_json, validate
+from geodgs.limits import require_within
 
 TRAIN_FILE, TEST_FILE, SINGLE_FILE = (f"transforms{part}.json" for part in ("_train", "_test", ""))
 _OPENGL_TO_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
@@ -116,14 +117,14 @@ def _points(path: Path) -> tuple[np.ndarray | None, np.ndarray | None]:
     if not path.is_file():
         _log.warning("%s is missing, so training starts without seed points", path)
         return None, None
-    from plyfile import PlyData, PlyParseError
+    from geodgs.ply_table import read_vertices
 
+    vertices = read_vertices(path, "points")
     try:
-        vertices = PlyData.read(path)["vertex"].data
         points = np.stack([vertices[axis] for axis in "xyz"], 1).astype(float)
-    except (PlyParseError, KeyError, ValueError) as error:
+    except ValueError as error:
         raise GeodgsError(f"{path} is not a PLY point cloud: {error}") from error
-    if not {"red", "green", "blue"} <= set(vertices.dtype.names):
+    if not {"red", "green", "blue"} <= set(vertices.dtype.names or ()):
         return points, None
     colours = np.stack([vertices[name] for name in ("red", "green", "blue")], 1)
     return points, colours / (np.iinfo(colours.dtype).max if colours.dtype.kind == "u" else 1.0)
@@ -134,6 +135,8 @@ def read_transforms(path: Path) -> Dataset:
     if path.name == TRAIN_FILE and path.with_name(TEST_FILE).exists():
         paths.append(path.with_name(TEST_FILE))
     files = [validate(_Transforms, read_json(each), each) for each in paths]
+    for each, file in zip(paths, files, strict=True):
+        require_within(len(file.frames), "frames", each)
     main = files[0]
     if not main.frames:
         raise GeodgsError(f"{path} lists no frames")

@@ -1,6 +1,6 @@
 """What every reader returns, so that nothing downstream knows the source."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from geodgs.camera import Camera
 from geodgs.capture.lens import Distortion
 from geodgs.files import Record
 
+_READ_AHEAD = 16
 SUBJECT_DISTANCE = 4.0  # from the cameras, in a world that geodgs solved
 
 # "posed" came with its cameras and keeps its world frame; geodgs solved the others.
@@ -51,9 +52,15 @@ class Shot:
         return self.decode(self.frame.camera.width, self.frame.camera.height)
 
 
-def read_pixels(shots: Sequence[Shot]) -> list[np.ndarray]:
+def read_ahead(decode: Callable[[Shot], np.ndarray], shots: Sequence[Shot]) -> Iterator[np.ndarray]:
+    """Decodes on several threads, and holds only a few pictures at a time."""
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(Shot.pixels, shots))
+        for start in range(0, len(shots), _READ_AHEAD):
+            yield from pool.map(decode, shots[start : start + _READ_AHEAD])
+
+
+def read_pixels(shots: Sequence[Shot]) -> Iterator[np.ndarray]:
+    return read_ahead(Shot.pixels, shots)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 from geodgs.capture.clip import DEFAULT_FPS, Clip
 from geodgs.capture.hdr import HDR_TRANSFERS, hdr_to_srgb
 from geodgs.errors import GeodgsError
+from geodgs.limits import require_within
 
+_LOCAL = {"protocol_whitelist": "file"}  # a playlist may pose as a video, and name addresses
 _UNTAGGED = 2  # ITU-T H.273's code for "unspecified"
 _SEEK_MARGIN_SECONDS = 3  # some containers land after the time that is asked for
 _SCALING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -23,10 +25,13 @@ _SCALING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
-        with av.open(str(path.absolute()), metadata_errors="replace") as container:
+        with av.open(str(path.absolute()), options=_LOCAL) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise GeodgsError(f"{path} has no video track")
+            area = stream.codec_context.width * stream.codec_context.height
+            stretch = max(float(stream.sample_aspect_ratio or 1), 1)
+            require_within(area * stretch, "pixels", f"a frame of {path}")
             yield container, stream
     except av.FFmpegError as error:
         raise GeodgsError(
@@ -85,7 +90,7 @@ def _stream(
 ) -> Iterator[np.ndarray]:
     wanted, scaler, index = set(indices), VideoReformatter(), -1
     with _opened(path) as (container, stream):
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         start = stamps[indices[0]] - round(_SEEK_MARGIN_SECONDS / (stream.time_base or 1))
         if start > stamps[0]:
             container.seek(start, stream=stream)

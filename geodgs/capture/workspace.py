@@ -1,5 +1,6 @@
 """A run's footage folder: the prepared frames and their cameras, which outlive the source."""
 
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -7,13 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from geodgs.capture.images import read_rgba, resized
+from geodgs.capture.images import read_rgba, read_stored, resized
 from geodgs.capture.lens import Distortion
 from geodgs.capture.types import CameraMotion, Capture, Frame, Shot
-from geodgs.files import Document, Record, atomic_path
+from geodgs.files import Document, Record, atomic_path, refuse_link
 
 MANIFEST = "footage.json"
 SCRATCH_PREFIX = ".geodgs-solve"
+_OUR_FILES = re.compile(r"(frame|mask)_\d{4,}\.png|\..+\.partial")
 
 
 class Recipe(Record):
@@ -75,13 +77,8 @@ def mask_path(workspace: Path, frame: int) -> Path:
     return workspace / f"mask_{frame:04d}.png"
 
 
-def read_png(path: Path) -> np.ndarray:
-    with Image.open(path) as image:
-        return np.asarray(image)
-
-
 def _mask(path: Path, width: int, height: int) -> np.ndarray:
-    return resized(read_png(path), (width, height))
+    return resized(read_stored(path), (width, height))
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:
@@ -94,10 +91,18 @@ def write_png(path: Path, pixels: np.ndarray) -> None:
 
 def clear(workspace: Path) -> None:
     """Removes only what geodgs wrote there."""
-    workspace.mkdir(parents=True, exist_ok=True)
+    refuse_link(workspace).mkdir(parents=True, exist_ok=True)
     (workspace / MANIFEST).unlink(missing_ok=True)
-    for pattern in ("frame_[0-9]*.png", "mask_[0-9]*.png"):
-        for path in workspace.glob(pattern):
+    for path in workspace.iterdir():
+        if _OUR_FILES.fullmatch(path.name):
             path.unlink()
-    for abandoned in workspace.glob(f"{SCRATCH_PREFIX}*"):
-        shutil.rmtree(abandoned)
+        elif path.name.startswith(SCRATCH_PREFIX):
+            shutil.rmtree(path)
+
+
+def move(staged: Path, workspace: Path) -> None:
+    """Replaces one workspace's files with another's."""
+    clear(workspace)
+    for path in sorted(refuse_link(staged).iterdir(), key=lambda path: path.name == MANIFEST):
+        path.replace(workspace / path.name)
+    staged.rmdir()

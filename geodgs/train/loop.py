@@ -17,6 +17,7 @@ from geodgs.train.trainer import Trainer
 
 _REPORT_SECONDS, _PREVIEW_SECONDS, _CHECKPOINT_SECONDS = 0.5, 5, 30
 _PREVIEW_SIZE = 640
+_SAVE_TRIES, _SAVE_PAUSE_SECONDS = 20, 0.5
 
 
 class TrainingLoop:
@@ -32,7 +33,8 @@ class TrainingLoop:
         self.losses = losses
         self.folder, self.record, self.trainer, self.report = folder, record, trainer, report
         now = time.monotonic()
-        self.last = {"report": now, "preview": now - _PREVIEW_SECONDS, "checkpoint": now}
+        # The first checkpoint comes at once, since a video's first model takes minutes to make.
+        self.last = {"report": now, "preview": -math.inf, "checkpoint": -math.inf}
         self.seconds_per_step: float | None = None
 
     def _is_due(self, job: str, seconds: float) -> bool:
@@ -59,7 +61,17 @@ class TrainingLoop:
     def _save(self) -> None:
         state = self.trainer.tensors() | {"losses": torch.tensor(self.losses, device="cpu")}
         checkpoint = Checkpoint(self.trainer.steps_done, self.trainer.model.tensors(), state)
-        write_checkpoint(self.folder, self.record, checkpoint)
+        for tries_left in reversed(range(_SAVE_TRIES)):
+            try:
+                return write_checkpoint(self.folder, self.record, checkpoint)
+            except OSError as error:
+                # On Windows, a reader or a virus scanner may hold the last one open for a while.
+                if not (tries_left and isinstance(error, PermissionError)):
+                    raise GeodgsError(
+                        f"cannot save {error.filename}: {error.strerror}. The last checkpoint "
+                        "is kept: put this right, then pass --resume"
+                    ) from error
+                time.sleep(_SAVE_PAUSE_SECONDS)
 
     def _tell(self, loss: float, seconds_per_step: float, is_last: bool) -> None:
         done, total = self.trainer.steps_done, self.record.total_steps
@@ -79,6 +91,6 @@ class TrainingLoop:
         path = self.folder / PREVIEW_NAME
         try:
             save_png(picture, path)
-        except PermissionError:  # on Windows, while a viewer holds the last one open
+        except OSError:  # Windows, while a viewer holds it; a full disk is the checkpoint's news
             return None
         return path.absolute()

@@ -1,5 +1,6 @@
 """Training from a source to a run folder, afresh or resumed."""
 
+import gc
 import logging
 import threading
 import uuid
@@ -14,8 +15,9 @@ from geodgs.capture import Capture, Selection, load_capture, source_fingerprint
 from geodgs.capture.normalisation import Normalisation
 from geodgs.capture.types import read_pixels
 from geodgs.devices import choose_device, device_name
-from geodgs.errors import GeodgsError
+from geodgs.errors import GeodgsError, memory_errors
 from geodgs.files import validate
+from geodgs.limits import require_within
 from geodgs.model.config import ModelConfig
 from geodgs.progress import Progress, Reporter
 from geodgs.run import Run, restore_model
@@ -29,18 +31,16 @@ from geodgs.run_folder import (
     is_run,
     read_checkpoint,
     read_record,
+    require_small_network,
 )
 from geodgs.train import workspace
 from geodgs.train.config import DEFAULT_PRESET, TrainConfig, make_config
 from geodgs.train.loop import TrainingLoop
 from geodgs.train.setup import new_trainer, resumed_trainer
 from geodgs.train.trainer import Trainer
+from geodgs.train.workspace import Request, StoppedEarly
 
 _log = logging.getLogger(__name__)
-
-
-class StoppedEarly(GeodgsError):
-    """Asked to stop before there was a model to save."""
 
 
 def train_run(
@@ -67,8 +67,9 @@ def train_run(
     for name in "masks", "cameras":
         selection[name] = selection.get(name) and str(Path(selection[name]).absolute())
     selection = {name: value for name, value in selection.items() if value is not None}
-    config = make_config(preset or DEFAULT_PRESET, settings)
-    chosen = validate(Selection, selection, "bad option")
+    config = _within_limits(make_config(preset or DEFAULT_PRESET, settings), "the recipe")
+    validate(Selection, selection, "bad option")
+    request = Request(preset=preset, settings=settings, selection=selection)
 
     def prepare(progress: Progress) -> None:
         if stop.is_set():
@@ -79,7 +80,7 @@ def train_run(
         place = folder / workspace_name
         return load_capture(source, chosen, place, lambda *stage: prepare(Progress(*stage)))
 
-    with workspace.claim(folder, resume, overwrite):
+    with workspace.claim(folder, request, resume, overwrite) as request:
         torch_device = choose_device(device, for_training=True)
         if resume and is_run(folder):
             record = read_record(folder)
@@ -91,21 +92,45 @@ def train_run(
             origin = Source(
                 path=str(source.absolute()),
                 fingerprint=source_fingerprint(source),
-                selection=chosen,
+                selection=validate(Selection, request.selection, "bad option"),
             )
             losses = []
-            record, trainer, capture = _start(
-                folder, origin, preset or DEFAULT_PRESET, settings, read, torch_device, prepare
-            )
+            record, trainer, capture = _start(folder, origin, request, read, torch_device, prepare)
         if trainer.steps_done < record.total_steps:
             _log.info("Training on the %s", device_name(torch_device))
-            TrainingLoop(folder, record, trainer, losses, report).run(stop)
+            if not _fits_in_memory(TrainingLoop(folder, record, trainer, losses, report), stop):
+                del trainer  # the failed step may have left it half changed
+                gc.collect()
+                trainer, losses = _resume(folder, record, capture, torch_device, prepare)
+                trainer.budget = len(trainer.model)
+                _log.warning("Memory ran out, so the Gaussians stay at %d", trainer.budget)
+                with memory_errors():
+                    TrainingLoop(folder, record, trainer, losses, report).run(stop)
         run = Run(folder, record, trainer.model, trainer.steps_done)
         if run.is_finished and losses and not (folder / REPORT_NAME).exists():
             from geodgs.report import write_report
 
             write_report(run, capture, losses)
         return run
+
+
+def _fits_in_memory(loop: TrainingLoop, stop: threading.Event) -> bool:
+    """Runs the loop. False if memory ran out, and there is a checkpoint to go back to."""
+    try:
+        with memory_errors():
+            loop.run(stop)
+    except MemoryError:
+        if not (loop.folder / MODEL_NAME).exists():
+            raise
+        return False
+    return True
+
+
+def _within_limits(config: TrainConfig, owner: str) -> TrainConfig:
+    require_within(config.steps * (1 + config.track_steps), "steps", owner)
+    require_within(config.random_seeds or 0, "Gaussians", owner)
+    require_small_network(config, owner)
+    return config
 
 
 def _check_same(record: RunRecord, source: Path, asked: Mapping[str, Any]) -> None:
@@ -121,8 +146,7 @@ def _check_same(record: RunRecord, source: Path, asked: Mapping[str, Any]) -> No
 def _start(
     folder: Path,
     source: Source,
-    preset: str,
-    settings: Mapping[str, Any],
+    request: Request,
     read: Callable[..., Capture],
     device: torch.device,
     report: Reporter,
@@ -132,10 +156,12 @@ def _start(
         is_run(folder) and (folder / FOOTAGE_NAME).exists() and not _same_footage(folder, source)
     )
     capture = read(source.selection, workspace.STAGING_NAME if staged else FOOTAGE_NAME)
-    read_pixels(capture.test)  # a broken test picture is better found now than after training
+    for _ in read_pixels(capture.test):  # a broken one is better found now than after training
+        pass
     normalisation = Normalisation.of(capture)
-    config = make_config(preset, settings, capture)
-    trainer = new_trainer(capture, normalisation, config, device, report)
+    preset = request.preset or DEFAULT_PRESET
+    config = _within_limits(make_config(preset, request.settings, capture), "the recipe")
+    trainer = new_trainer(capture, normalisation, config, device, report, folder)
     record = RunRecord(
         id=uuid.uuid4().hex,
         source=source,
@@ -170,12 +196,14 @@ def _same_footage(folder: Path, source: Source) -> bool:
 def _resume(
     folder: Path, record: RunRecord, capture: Capture, device: torch.device, report: Reporter
 ) -> tuple[Trainer, list[list[float]]]:
-    config = validate(TrainConfig, record.recipe, RECORD_NAME)
+    config = _within_limits(validate(TrainConfig, record.recipe, RECORD_NAME), RECORD_NAME)
     if not (folder / MODEL_NAME).exists():
-        return new_trainer(capture, record.normalisation, config, device, report), []
+        return new_trainer(capture, record.normalisation, config, device, report, folder), []
     checkpoint = read_checkpoint(folder, record, with_training=True)
     model = restore_model(folder, record, checkpoint.model, device)
-    trainer = resumed_trainer(capture, record.normalisation, config, model, record.budget)
+    trainer = resumed_trainer(
+        capture, record.normalisation, config, model, record.budget, report, folder
+    )
     try:
         trainer.restore(checkpoint.steps_done, checkpoint.training)
         losses = checkpoint.training["losses"].tolist()

@@ -1,14 +1,15 @@
 """From a capture and a recipe to a trainer at its first step."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from geodgs.capture import Capture
 from geodgs.capture.normalisation import Normalisation
-from geodgs.capture.types import read_pixels
 from geodgs.errors import GeodgsError
+from geodgs.limits import LIMITS
 from geodgs.model.corrections import Corrections
 from geodgs.model.scene import SceneModel
 from geodgs.progress import Reporter
@@ -16,6 +17,7 @@ from geodgs.render.inria import load_inria
 from geodgs.train import seeding
 from geodgs.train.budget import BYTES_PER_PIXEL, free_memory, gaussian_budget
 from geodgs.train.config import TrainConfig
+from geodgs.train.picture_store import LazyArrays, PictureStore
 from geodgs.train.schedule import Schedule
 from geodgs.train.trainer import Trainer
 from geodgs.train.views import TrainingViews
@@ -31,28 +33,21 @@ def _scene_in_views(model: SceneModel, views: TrainingViews) -> float:
     return 1 / max(float(np.mean(shares)), 0.05)
 
 
-class _Pictures:
-    def __init__(
-        self,
-        capture: Capture,
-        normalisation: Normalisation,
-        config: TrainConfig,
-        device: torch.device,
-    ) -> None:
-        if config.rasterizer == "inria":
-            load_inria()
-        self.pixels = read_pixels(capture.train)
-        # Masks take effect through the tracks, which tell the subject's Gaussians from the rest.
-        masks = [
-            shot.subject(*rgba.shape[1::-1])
-            for shot, rgba in zip(capture.train, self.pixels, strict=True)
-            if shot.subject and config.track_steps
-        ]
-        self.masks = masks or None
-        fits = 1.25 * sum(p.nbytes for p in self.pixels) < _RESIDENT_SHARE * free_memory(device)
-        resident = fits or device.type == "cpu"
-        frames = [shot.frame for shot in capture.train]
-        self.views = TrainingViews(frames, self.pixels, self.masks, normalisation, device, resident)
+def _load(
+    capture: Capture,
+    normalisation: Normalisation,
+    config: TrainConfig,
+    device: torch.device,
+    report: Reporter,
+    scratch: Path | None,
+) -> tuple[PictureStore, TrainingViews]:
+    if config.rasterizer == "inria":
+        load_inria()
+    # Masks take effect through the tracks, which tell the subject's Gaussians from the rest.
+    pictures = PictureStore(capture.train, bool(config.track_steps), scratch, report)
+    resident = device.type != "cpu" and pictures.nbytes < _RESIDENT_SHARE * free_memory(device)
+    frames = [shot.frame for shot in capture.train]
+    return pictures, TrainingViews(frames, pictures.planes, normalisation, device, resident)
 
 
 def resumed_trainer(
@@ -61,8 +56,10 @@ def resumed_trainer(
     config: TrainConfig,
     model: SceneModel,
     budget: int,
+    report: Reporter = lambda progress: None,
+    scratch: Path | None = None,
 ) -> Trainer:
-    views = _Pictures(capture, normalisation, config, model.device).views
+    _, views = _load(capture, normalisation, config, model.device, report, scratch)
     return Trainer(model, views, Schedule(config, views.times), budget)
 
 
@@ -72,14 +69,15 @@ def new_trainer(
     config: TrainConfig,
     device: torch.device,
     report: Reporter = lambda progress: None,
+    scratch: Path | None = None,
 ) -> Trainer:
-    pictures = _Pictures(capture, normalisation, config, device)
-    views, pixels = pictures.views, pictures.pixels
+    """Pictures that do not fit in memory are kept in the folder `scratch`."""
+    pictures, views = _load(capture, normalisation, config, device, report, scratch)
+    pixels, covered = pictures.pixels, views.covered_pixels
     schedule = Schedule(config, views.times)
-    covered = float(np.mean([np.count_nonzero(rgba[..., 3]) for rgba in pixels]))
     if not covered:
         raise GeodgsError("every training picture is wholly transparent")
-    free = free_memory(device) - BYTES_PER_PIXEL * max(rgba.size // 4 for rgba in pixels)
+    free = free_memory(device) - BYTES_PER_PIXEL * pictures.largest_area
     count = round(seeding.SEED_SHARE * gaussian_budget(config, covered, 1, free))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
@@ -96,7 +94,7 @@ def new_trainer(
     if config.pose_rate or config.exposure_rate:
         model.corrections = Corrections(len(pixels))
     budget = gaussian_budget(config, covered, _scene_in_views(model, views), free)
-    return Trainer(model.to(device), views, schedule, budget)
+    return Trainer(model.to(device), views, schedule, min(budget, LIMITS["Gaussians"]))
 
 
 def _seeds(
@@ -115,4 +113,5 @@ def _seeds(
     if config.random_seeds is not None:
         return seeding.random_points(config.random_seeds, rng)
     cameras = [views.cameras[i] for i in first_views]
-    return seeding.points_in_masks(count, cameras, [pixels[i] for i in first_views], rng)
+    chosen_pixels = LazyArrays(len(cameras), lambda i: pixels[first_views[i]])
+    return seeding.points_in_masks(count, cameras, chosen_pixels, rng)

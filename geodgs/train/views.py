@@ -53,29 +53,29 @@ class TrainingViews:
     def __init__(
         self,
         frames: Sequence[Frame],
-        pixels: Sequence[np.ndarray],
-        masks: Sequence[np.ndarray] | None,
+        pictures: Sequence[np.ndarray],
         normalisation: Normalisation,
         device: torch.device,
         resident: bool = True,
     ) -> None:
-        """Pictures that are not `resident` on the device are streamed from pinned memory."""
+        """Takes a `PictureStore`'s planes. Unless `resident` on the device, they stay there."""
         self.device = device
         self.cameras = [normalisation.camera(frame.camera) for frame in frames]
         self.times = np.array([normalisation.time(frame.time) for frame in frames])
-        self.has_alpha = any(rgba[::4, ::4, 3].min() < 128 for rgba in pixels)
+        self.has_alpha = any(planes[3, ::4, ::4].min() < 128 for planes in pictures)
         self._times = torch.tensor(self.times[:, None], dtype=torch.float32, device=device)
-        self._pictures, self._inside = [], []
+        self._pictures, self._resident, self._inside = pictures, [], []
+        self.covered_pixels = 0.0  # in the average picture
         self._framings: dict[tuple[int, int, bool], tuple[View, Box, int]] = {}
-        for index, (camera, rgba) in enumerate(zip(self.cameras, pixels, strict=True)):
-            planes = [*rgba.transpose(2, 0, 1), *([masks[index]] if masks else [])]
-            has_outline = masks or self.has_alpha
+        for index, (camera, planes) in enumerate(zip(self.cameras, pictures, strict=True)):
+            self.covered_pixels += np.count_nonzero(planes[3]) / len(pictures)
+            has_outline = len(planes) == 5 or self.has_alpha
             self._inside.append(_rays_inside(planes[-1], camera, device) if has_outline else None)
-            picture = torch.from_numpy(np.stack(planes))
-            self._pictures.append(picture.to(device) if resident else picture.pin_memory())
-            boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(rgba[..., 3])}
+            if resident:
+                self._resident.append(torch.from_numpy(planes).to(device))
+            boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(planes[3])}
             for asked in 1, 2:
-                factor = asked if min(rgba.shape[:2]) >= asked * _SMALLEST_SHRUNK else 1
+                factor = asked if min(planes.shape[1:]) >= asked * _SMALLEST_SHRUNK else 1
                 width, height = camera.width // factor, camera.height // factor
                 even = camera.replace(width=width * factor, height=height * factor)
                 for cropped, box in boxes.items():
@@ -84,10 +84,17 @@ class TrainingViews:
                     source = left * factor, top * factor, right * factor, bottom * factor
                     self._framings[index, asked, cropped] = view, source, factor
 
+    def _on_device(self, index: int) -> Tensor:
+        if self._resident:
+            return self._resident[index]
+        picture = torch.from_numpy(self._pictures[index])
+        if self.device.type == "cpu":
+            return picture
+        return picture.pin_memory().to(self.device, non_blocking=True)
+
     def sample(self, index: int, shrink_factor: int = 1, cropped: bool = False) -> Sample:
         view, (left, top, right, bottom), factor = self._framings[index, shrink_factor, cropped]
-        picture = self._pictures[index].to(self.device, non_blocking=True)
-        truth = picture[:, top:bottom, left:right].float().mul_(1 / 255)
+        truth = self._on_device(index)[:, top:bottom, left:right].float().mul_(1 / 255)
         truth[:3].mul_(truth[3:4])
         if factor > 1:
             truth = functional.avg_pool2d(truth, factor)

@@ -77,7 +77,7 @@ def write_images(folder, pictures, names=None):
 def write_video(path, pictures, milliseconds=None, prepare=None, options=None):
     with av.open(str(path), "w", options=options or {}) as container:
         stream = container.add_stream("libx264", 25, {"crf": "12", "preset": "veryfast", "g": "20"})
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         stream.codec_context.time_base = Fraction(1, 1000)
         if prepare:
             prepare(stream)

@@ -42,7 +42,7 @@ def test_the_main_one_of_two_tracks_is_read(tmp_path):
     with av.open(str(tmp_path / "a.mp4"), "w") as container:
         tracks = [(container.add_stream("libx264", 25), n) for n in (1, 8)]
         for stream, count in tracks:
-            stream.width, stream.height = 64, 48
+            stream.codec_context.width, stream.codec_context.height = 64, 48
             stream.disposition = av.stream.Disposition.default if count > 1 else 0
         for stream, count in tracks:
             for picture in numbered(count):

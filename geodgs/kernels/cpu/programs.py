@@ -1,6 +1,8 @@
 """Compiles traced formulas to vector code, and runs them across threads."""
 
+import zlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ from geodgs.kernels.trace import Program
 _LANES = 16  # one cache line of each row
 _ELEMENTS_PER_THREAD = 512  # waking a thread for fewer costs more than it saves
 _I64 = ir.IntType(64)
+# Numba notices only changes to this file, and an upgrade leaves its cache in place.
+_EMITTER = f"{zlib.crc32(Path(__file__).with_name('vector_ir.py').read_bytes()):08x}"
 
 _programs: dict[str, Program] = {}
 _kernels: dict[str, Any] = {}
@@ -134,7 +138,7 @@ def _block(_: Any, identifier: Any, addresses: Any, count: Any, start: Any) -> A
 
 
 def _compile(program: Program) -> Any:
-    identifier = program.identifier
+    identifier = f"{program.identifier}_{_EMITTER}"
     _programs[identifier] = program
 
     def kernel(addresses: Any, count: int, first: int, last: int) -> None:

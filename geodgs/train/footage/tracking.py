@@ -1,6 +1,6 @@
 """Point tracks, by chaining dense optical flow from each training picture to the next."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -61,19 +61,26 @@ def _spawn(xy: np.ndarray, picture: np.ndarray, rng: np.random.Generator) -> np.
     return np.argwhere(free)[:, ::-1] * SPACING + [x + 0.5, y + 0.5]
 
 
-def follow_points(pixels: Sequence[np.ndarray], report: Callable[[int], None]) -> Tracks:
-    height, width = pixels[0].shape[:2]
+def _at_working_size(rgba: np.ndarray) -> np.ndarray:
+    height, width = rgba.shape[:2]
     factor = min(WORKING_SIZE / max(width, height), 1)
     size = max(round(width * factor), 32), max(round(height * factor), 32)
-    pictures = [cv2.resize(rgba, size, interpolation=cv2.INTER_AREA) for rgba in pixels]
+    # Plane by plane, as the pictures are stored.
+    planes = (cv2.resize(p, size, interpolation=cv2.INTER_AREA) for p in rgba.transpose(2, 0, 1))
+    return np.dstack(list(planes))
+
+
+def follow_points(pixels: Iterable[np.ndarray], report: Callable[[int], None]) -> Tracks:
+    pictures: list[np.ndarray] = []
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     flow.setFinestScale(0)
     flow.setPatchStride(4)
     rng = np.random.default_rng(0)
     xy, ids, count = np.zeros((0, 2)), np.zeros(0, int), 0
     views, tracks, places = [], [], []
-    for view, picture in enumerate(pictures):
+    for view, picture in enumerate(map(_at_working_size, pixels)):
         report(view)
+        pictures.append(picture)
         if view and len(xy):
             a, b = (cv2.cvtColor(p, cv2.COLOR_RGBA2GRAY) for p in (pictures[view - 1], picture))
             step = sample(flow.calc(a, b, None), xy)  # type: ignore[call-overload]
@@ -81,7 +88,7 @@ def follow_points(pixels: Sequence[np.ndarray], report: Callable[[int], None]) -
             round_trip = np.linalg.norm(step + sample(flow.calc(b, a, None), moved), axis=1)  # type: ignore[call-overload]
             jump = np.abs(sample(picture, moved) - sample(pictures[view - 1], xy)).max(1)
             kept = (round_trip < 0.5 + 0.05 * np.linalg.norm(step, axis=1)) & (jump < _COLOUR_JUMP)
-            kept &= ((moved > 0) & (moved < size)).all(1)
+            kept &= ((moved > 0) & (moved < picture.shape[1::-1])).all(1)
             # Points that pile up, as on a surface turning away, are thinned to the oldest.
             cells = (moved // (SPACING / 2)) @ [1, WORKING_SIZE]
             alive = np.flatnonzero(kept)
