@@ -16,6 +16,10 @@ TORCH = "torch==2.13.0"  # the release that the tests run on
 # Blender's module is tied to one Python, so each version gets an environment of its own.
 BLENDERS = {".venv-blender": ("3.13", "bpy==5.3.*"), ".venv-blender45": ("3.11", "bpy==4.5.*")}
 
+SPLAT_TRANSFORM = (
+    "@playcanvas/splat-transform@3.13.1"  # a reader of our files that we did not write
+)
+
 
 def python_in(environment: str) -> Path:
     return ROOT / environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -62,6 +66,14 @@ def set_up_blenders() -> None:
         call("-m", "uv", "pip", "install", "--python", python_in(environment), package)
 
 
+def set_up_splat_transform() -> None:
+    """Without Node.js, the tests that need it skip."""
+    if npm := shutil.which("npm"):
+        quiet = "--no-package-lock", "--no-save", "--no-audit", "--no-fund", "--loglevel=error"
+        install = npm, "install", "--ignore-scripts", "--prefix", str(ROOT / ".venv-node")
+        subprocess.run([*install, *quiet, SPLAT_TRANSFORM], check=True)
+
+
 def run_example() -> None:
     run = Path("runs/robot")
     again = ["--resume"] if (ROOT / run).exists() else []
@@ -77,6 +89,7 @@ def main() -> None:
     if sys.argv[1:2] == ["test"]:
         set_up_trainer(["dev"])
         set_up_blenders()
+        set_up_splat_transform()
         call("-m", "pytest", *sys.argv[2:])
     elif sys.argv[1:]:
         sys.exit(__doc__)

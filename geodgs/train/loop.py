@@ -34,7 +34,8 @@ class TrainingLoop:
         self.folder, self.record, self.trainer, self.report = folder, record, trainer, report
         now = time.monotonic()
         # The first checkpoint comes at once, since a video's first model takes minutes to make.
-        self.last = {"report": now, "preview": -math.inf, "checkpoint": -math.inf}
+        saved = now if trainer.steps_done else -math.inf
+        self.last = {"report": now, "preview": -math.inf, "checkpoint": saved}
         self.seconds_per_step: float | None = None
 
     def _is_due(self, job: str, seconds: float) -> bool:

@@ -102,7 +102,9 @@ def train_run(
                 del trainer  # the failed step may have left it half changed
                 gc.collect()
                 trainer, losses = _resume(folder, record, capture, torch_device, prepare)
+                # A plain limit, where the recipe's budget is one that growth works up to.
                 trainer.budget = len(trainer.model)
+                trainer.config = trainer.config.replace(budget=None)
                 _log.warning("Memory ran out, so the Gaussians stay at %d", trainer.budget)
                 with memory_errors():
                     TrainingLoop(folder, record, trainer, losses, report).run(stop)

@@ -40,16 +40,22 @@ def test_colour_comes_back_as_srgb_with_straight_alpha(render_bake, tmp_path):
     assert image.mean(axis=(0, 1)) == pytest.approx((0.8, 0.4, 0.2, 0.5), abs=0.01)
 
 
-@pytest.mark.parametrize("file_format", ["ply", "usd"])
-def test_turned_shiny_splats_look_as_in_our_own_render(each_blender, tmp_path, file_format):
+@pytest.mark.parametrize("file_format", ["ply", "usd", "spz"])
+def test_turned_shiny_splats_look_as_in_our_own_render(
+    each_blender, blender, tmp_path, file_format
+):
     random = np.random.default_rng(0)
     grid = np.mgrid[-1:1.1:0.5, 0:1, -0.5:1.1:0.5].reshape(3, -1).T
     splats = make_splats(grid, (0.14, 0.07, 0.04), (0.5,) * 3, 0.8, random.normal(size=(20, 4)))
     splats = replace(splats, sh_rest=torch.tensor(random.normal(0, 0.2, (45, 20))).float())
     cameras = [looking_from(eye, 96, 72) for eye in ((2, -3, 1), (-1, 3, 2))]
     run = StagedRun(tmp_path / "run", splats, moving_count=10, cameras=cameras)
-    bake(run, tmp_path / "bake", file_format=file_format)
-    shots = [(index, camera.model_dump()) for index, camera in enumerate(cameras)]
+    manifest = bake(run, tmp_path / "bake", file_format=file_format)
+    if file_format == "spz" and each_blender != blender:
+        result = each_blender.call("scenarios.failed_import", filepath=tmp_path / "bake")
+        assert "5.3 and newer" in result["error"] and result["left"] == []
+        return
+    shots = [(frame.index, frame.camera.model_dump()) for frame in manifest.frames]
     for index, image in enumerate(each_blender.render_bake(tmp_path / "bake", shots, 128)):
         own = run.picture(index)
         solid = own[..., 3] > 0.4

@@ -64,6 +64,38 @@ def ball_and_floor():
     )
 
 
+def random_splats(count, degree, seed=0, size=1.0):
+    """Within what every format can hold, at a scale of `size`."""
+    random = torch.Generator().manual_seed(seed)
+
+    def uniform(rows, low, high):
+        return low + (high - low) * torch.rand(rows, count, generator=random)
+
+    return Splats(
+        position=uniform(3, -size, size),
+        rotation=torch.randn(6, count, generator=random),
+        log_scale=uniform(3, -5, -2) + np.log(size),
+        opacity_logit=uniform(1, -3, 3),
+        sh_dc=uniform(3, -1.7, 1.7),
+        sh_rest=uniform(3 * (degree + 1) ** 2 - 3, -0.3, 0.3),
+    )
+
+
+def assert_same_splats(found, expected, quantised=False):
+    """`quantised` allows for half a step of each of SPZ's attributes."""
+
+    def near(a, b, half_step):
+        torch.testing.assert_close(a, b, atol=1e-5 + quantised * half_step, rtol=1e-5)
+
+    near(found.position, expected.position, float(expected.log_scale.amax(0).median().exp()) / 128)
+    near(found.log_scale, expected.log_scale, 1 / 32)
+    near(found.opacity_logit.sigmoid(), expected.opacity_logit.sigmoid(), 0.5 / 255)
+    near(found.sh_dc, expected.sh_dc, 0.5 / 255 / 0.15)
+    near(found.sh_rest, expected.sh_rest, 1 / 128)  # a turn of the axes adds up their errors
+    ours, theirs = expected.quat_wxyz, found.quat_wxyz
+    near(theirs * (ours * theirs).sum(0).sign(), ours, 2e-3)
+
+
 class StagedRun:
     """Five frames. The first `moving_count` splats go 0.5 along x in each."""
 

@@ -1,4 +1,8 @@
+import re
 import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -196,3 +200,50 @@ def test_proxies_lie_on_the_surfaces_and_follow_the_motion(run, folder):
         radii = np.linalg.norm(ball.vertices - ball_centre(index), axis=1)
         assert np.quantile(np.abs(radii - RADIUS), 0.95) < 0.1
         assert ball.area > 0.9 * 4 * np.pi * RADIUS**2
+
+
+@pytest.mark.parametrize("file_format", ["ply", "spz"])
+def test_ranges_baked_at_once_give_the_files_of_one_bake(run, tmp_path, file_format):
+    options = {"file_format": file_format, "layers": "split"}
+    bake(run, tmp_path / "whole", **options)
+    together = threading.Barrier(5)
+
+    def machine(index):
+        frames = f"{index}:{index + 1}"
+        bake(run, tmp_path / "farm", frames=frames, **options, report=lambda _: together.wait(20))
+
+    with ThreadPoolExecutor(5) as pool:
+        list(pool.map(machine, range(5)))
+    assert names(tmp_path / "farm") == names(tmp_path / "whole")
+    for name in names(tmp_path / "whole"):
+        assert (tmp_path / "farm" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_a_bake_that_is_replaced_meanwhile_adds_no_more_frames(run, folder):
+    def replace_it(progress):
+        if progress.step == 1:
+            while not (folder / "frame_0000.ply").exists():
+                time.sleep(0.01)
+            bake(run, folder, frames="4:", target="viewer", overwrite=True)
+
+    with pytest.raises(GeodgsError, match="another export has replaced"):
+        bake(run, folder, report=replace_it)
+    assert names(folder) == ["frame_0004.ply", "manifest.json"]
+
+
+@pytest.mark.parametrize("file_format", ["ply", "usd", "spz"])
+def test_a_frame_that_is_not_finite_is_never_written(run, folder, monkeypatch, file_format):
+    posed = run.splats
+    monkeypatch.setattr(run, "splats", lambda t, _: posed(np.nan if t == 3 / run.fps else t))
+    with pytest.raises(GeodgsError, match="not finite"):
+        bake(run, folder, file_format=file_format)
+    assert not [path for path in folder.iterdir() if re.search("0003|usdc", path.name)]
+
+
+def test_what_a_killed_bake_left_is_removed_by_the_next(run, folder):
+    bake(run, folder, frames=":1")
+    left = [folder / f".frame_000{i}.ply.0123abcd.partial" for i in (1, 4)]
+    for path in left:
+        path.touch()
+    bake(run, folder, frames=":2")
+    assert [path.exists() for path in left] == [False, True]  # another machine may be on frame 4

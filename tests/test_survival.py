@@ -1,0 +1,187 @@
+"""Training and baking when the process is killed, the disk fills or the memory runs out."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from capture.synthetic_footage import numbered, write_cameras, write_images
+from geodgs import GeodgsError, load_run, train_run
+from geodgs.playback import render_frames
+from geodgs.train import loop, picture_store
+from geodgs.train.trainer import Trainer
+from geodgs_export.bake import bake
+from trainers import SMALL, toy_trainer, toy_video
+
+QUICK = {"preset": "draft", "settings": SMALL | {"budget": 2500}, "device": "cpu", "steps": 60}
+
+# Ends without any clean-up, as kill -9 does, with half of the fourth checkpoint on the disk.
+KILLED_WHILE_SAVING = """
+import json, os, pathlib, sys, torch
+from geodgs import train_run
+from geodgs.train import loop
+
+def write_bytes(path, data, whole=pathlib.Path.write_bytes, saves=iter(range(99))):
+    if "model" in path.name and next(saves) == 3:
+        whole(path, data[: len(data) // 2])
+        os.kill(os.getpid(), 9)
+    whole(path, data)
+
+pathlib.Path.write_bytes, loop._CHECKPOINT_SECONDS = write_bytes, 0
+train_run(*sys.argv[1:3], **json.loads(sys.argv[3]))
+"""
+
+
+def test_a_run_killed_while_saving_resumes_and_ends_as_an_unbroken_one(toy_dataset, tmp_path):
+    folder = tmp_path / "killed"
+    command = [sys.executable, "-c", KILLED_WHILE_SAVING, toy_dataset, folder, json.dumps(QUICK)]
+    assert subprocess.run(command).returncode in (-9, 9)
+    assert 0 < load_run(folder).steps_done < 60 and list(folder.glob("*.partial"))
+    resumed = train_run(toy_dataset, folder, resume=True, device="cpu")
+    whole = train_run(toy_dataset, tmp_path / "whole", **QUICK)
+    torch.testing.assert_close(resumed.model.tensors(), whole.model.tensors(), atol=0, rtol=0)
+    assert not list(folder.glob("*.partial"))
+
+
+def test_a_run_cut_off_before_its_first_step_resumes_with_its_options(toy_dataset, tmp_path):
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(GeodgsError, match="before training began"):
+        train_run(toy_dataset, tmp_path / "run", stop=stop, **QUICK | {"steps": 2, "holdout": 8})
+    record = train_run(toy_dataset, tmp_path / "run", resume=True, device="cpu").record
+    assert (record.preset, record.recipe["steps"], len(record.train)) == ("draft", 2, 21)
+
+
+@contextmanager
+def disk_that_takes(size):
+    """The system itself refuses to let any file grow past `size` bytes."""
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.fixture
+def paused_run(toy_dataset, tmp_path):
+    stop = threading.Event()
+
+    def report(progress):
+        if progress.stage == "load" and progress.step + 1 == progress.total:
+            stop.set()
+
+    return train_run(toy_dataset, tmp_path / "run", stop=stop, report=report, **QUICK).folder
+
+
+def test_a_full_disk_keeps_the_checkpoint_and_says_what_to_do(toy_dataset, paused_run):
+    before = (paused_run / "model.safetensors").read_bytes()
+    with disk_that_takes(len(before) // 2), pytest.raises(GeodgsError) as caught:
+        train_run(toy_dataset, paused_run, resume=True, device="cpu")
+    assert re.search(r"save .*model\.safetensors: File too large.* --resume", str(caught.value))
+    assert (paused_run / "model.safetensors").read_bytes() == before
+    assert not list(paused_run.glob("*.partial"))
+
+
+def test_a_checkpoint_that_is_held_open_is_waited_for(toy_dataset, paused_run, monkeypatch):
+    refusals, replace = iter([True] * 3), Path.replace
+
+    def as_on_windows(path, target):
+        if target.name == "model.safetensors" and next(refusals, False):
+            raise PermissionError(13, "Access is denied")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    monkeypatch.setattr(loop, "_SAVE_PAUSE_SECONDS", 0)
+    train_run(toy_dataset, paused_run, resume=True, device="cpu")
+    assert load_run(paused_run).is_finished and not list(refusals)
+
+
+@pytest.mark.parametrize("file_format", ["ply", "usd"])
+def test_a_disk_that_fills_during_a_bake_leaves_no_half_file(tiny_run, tmp_path, file_format):
+    run, options = load_run(tiny_run), {"file_format": file_format, "frames": ":6"}
+    bake(run, tmp_path / "whole", **options)
+    largest = max(path.stat().st_size for path in (tmp_path / "whole").iterdir())
+    with (
+        disk_that_takes(largest * 3 // 4),
+        pytest.raises((OSError, GeodgsError), match=r"File too large"),
+    ):
+        bake(run, tmp_path / "cut", **options)
+    for path in (tmp_path / "cut").iterdir():
+        assert path.read_bytes() == (tmp_path / "whole" / path.name).read_bytes()
+
+
+def run_out_of_memory(monkeypatch, is_too_much):
+    step = Trainer.step
+
+    def greedy(trainer):
+        if is_too_much(trainer):
+            trainer.model.gaussians["position"].data[0] = torch.nan  # as a step cut short might
+            torch.empty(2**60, dtype=torch.uint8)
+        return step(trainer)
+
+    monkeypatch.setattr(Trainer, "step", greedy)
+
+
+def test_a_failed_allocation_stops_growth_and_training_goes_on(
+    toy_dataset, paused_run, monkeypatch, caplog
+):
+    most = 1.5 * len(load_run(paused_run).model)
+    run_out_of_memory(monkeypatch, lambda trainer: len(trainer.model) > most)
+    train_run(toy_dataset, paused_run, resume=True, device="cpu")
+    run = load_run(paused_run)
+    assert run.is_finished and 0.6 * most < len(run.model) <= most
+    assert "Memory ran out" in caplog.text
+
+
+def test_memory_that_stays_short_keeps_the_checkpoint(toy_dataset, paused_run, monkeypatch):
+    run_out_of_memory(monkeypatch, lambda trainer: trainer.steps_done == 20)
+    with pytest.raises(MemoryError):
+        train_run(toy_dataset, paused_run, resume=True, device="cpu")
+    assert 0 < load_run(paused_run).steps_done <= 20
+
+
+def test_pictures_kept_on_disk_train_exactly_as_those_in_memory(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    models = []
+    for room in 1e9, 0:
+        monkeypatch.setattr(picture_store, "_MOST_IN_MEMORY", room)
+        trainer = toy_trainer(toy_video(masks=True, frames=8), steps=16, budget=500)
+        assert isinstance(trainer.views._pictures, list) == bool(room)
+        for _ in range(16):
+            trainer.step()
+        models.append(trainer.model.tensors())
+    torch.testing.assert_close(*models, atol=0, rtol=0)
+    assert not list(tmp_path.iterdir())
+
+
+def test_replacing_a_run_keeps_the_users_files_among_its_footage(tmp_path):
+    source = write_images(tmp_path / "take", numbered(6))
+    options = QUICK | {"steps": 1, "cameras": write_cameras(tmp_path / "c.json", range(6))}
+    footage = train_run(source, tmp_path / "run", **options).folder / "footage"
+    graded = shutil.copy(footage / "frame_0001.png", footage / "frame_0001 graded.png")
+    train_run(source, tmp_path / "run", frames="2:5", overwrite=True, **options)
+    assert graded.is_file() and len(list(footage.glob("frame_????.png"))) == 3
+    assert np.asarray(Image.open(footage / "frame_0000.png")).max() == 16
+
+
+def test_a_render_replaces_all_of_an_earlier_one_and_nothing_else(tiny_run, tmp_path):
+    run = load_run(tiny_run)
+    render_frames(run, run.frames[:3], tmp_path)
+    render_frames(run, run.frames[:2], tmp_path, overwrite=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["frame_0000.png", "frame_0001.png"]
+    Image.new("RGB", (4, 4)).save(tmp_path / "frame_0007.png")
+    with pytest.raises(GeodgsError, match=r"frame_0007\.png is not a render of ours"):
+        render_frames(run, run.frames[:1], tmp_path, overwrite=True)
+    assert len(list(tmp_path.iterdir())) == 3
