@@ -1,4 +1,4 @@
-"""The part of benchmarks/playback.py that runs inside Blender."""
+"""The parts of benchmarks/playback.py and speed.py that run inside Blender."""
 
 import os
 import subprocess
@@ -35,3 +35,15 @@ def change_frames(bake_dir, changes, seconds, python):
         milliseconds.append(1000 * (time.perf_counter() - start))
     memory = [early, megabytes(python)]
     return {"version": bpy.app.version_string, "milliseconds": milliseconds, "megabytes": memory}
+
+
+def import_each(bakes, python):
+    """For each bake, the seconds until its first frame is evaluated, and the megabytes then."""
+    results = {}
+    for name, folder in bakes.items():
+        start_with_addon()
+        start = time.perf_counter()
+        [layer] = addon("rig").parts(import_bake(folder), "moving")
+        first_x(layer, 1)
+        results[name] = time.perf_counter() - start, megabytes(python)
+    return results

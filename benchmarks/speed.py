@@ -1,0 +1,259 @@
+"""Time each feature on a usual input, and with ten times the frames, pixels or Gaussians.
+
+    python benchmarks/speed.py           the table: seconds, and the process's peak memory
+    python benchmarks/speed.py --long    the peak memory of training on 1,500 frames of 1080p
+
+The footage is the example clip. Its Gaussians are random and all move, so that their number is
+exact. Every CLI row includes the start of Python and torch.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests" / "blender"))
+from blender_harness import Blender, find_blender_python  # noqa: E402
+
+FORMATS = "ply", "usd", "spz"
+STEPS = 8  # one group, which shares a pass through the U-Net
+PLAIN = "the bytes of that PLY export, written plainly"
+Cost = tuple[float, float]  # seconds, megabytes
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+    frames: int
+    width: int
+    gaussians: int
+    skipped: tuple[str, ...] = ()  # features that do not depend on what was multiplied
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        fixed_count = {"random_seeds": self.gaussians, "track_steps": 0, "grow_from": 1}
+        return fixed_count | {"coarse_until": 0, "steps": STEPS}
+
+    def write_footage(self) -> None:
+        """clip.mp4 and cameras.json. A clip longer than the example plays it to and fro."""
+        self.folder.mkdir()
+        truth = json.loads((ROOT / "examples" / "robot_truth" / "cameras.json").read_text())
+        with av.open(ROOT / "examples" / "robot.mp4") as example:
+            pictures = [frame.to_ndarray(format="rgb24") for frame in example.decode(video=0)]
+        last, stride = len(pictures) - 1, min(max(len(pictures) // self.frames, 1), 3)
+        order = [abs((i * stride + last) % (2 * last) - last) for i in range(self.frames)]
+        size = self.width, 2 * round(self.width * truth["height"] / truth["width"] / 2)
+        with av.open(self.folder / "clip.mp4", "w") as clip:
+            stream = clip.add_stream("libx264", 30, options={"preset": "ultrafast", "crf": "18"})
+            stream.codec_context.width, stream.codec_context.height = size
+            for index in order:
+                clip.mux(stream.encode(av.VideoFrame.from_ndarray(pictures[index], "rgb24")))
+            clip.mux(stream.encode())
+        frames = [truth["frames"][own] | {"source_index": i} for i, own in enumerate(order)]
+        cameras = truth | {"frames": frames, "points": []}
+        (self.folder / "cameras.json").write_text(json.dumps(cameras))
+
+    def train_words(self, settings: dict[str, Any], run: str = "run") -> list[str | Path]:
+        words: list[str | Path] = ["geodgs", "train", self.folder / "clip.mp4", "--frames=::1"]
+        words += ["-o", self.folder / run, "--cameras", self.folder / "cameras.json"]
+        words += [f"--max-size={self.width}", f"--holdout={min(self.frames, 8)}"]
+        return words + [f"--set={name}={value}" for name, value in settings.items()]
+
+
+def measure(work: Callable[[], object], process: psutil.Process) -> Cost:
+    done, peak = threading.Event(), [0]
+
+    def watch() -> None:
+        with suppress(psutil.Error):
+            while not done.is_set():
+                family = process, *process.children()  # on Windows, a venv's python is a launcher
+                peak[0] = max(peak[0], *(member.memory_info().rss for member in family))
+                done.wait(0.05)
+
+    (watcher := threading.Thread(target=watch)).start()
+    start = time.perf_counter()
+    try:
+        work()
+        return time.perf_counter() - start, peak[0] / 1e6
+    finally:
+        done.set()
+        watcher.join()
+
+
+def command(*words: str | Path, **options: Any) -> Cost:
+    pipes: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-m", *words], **pipes, **options) as child:
+        said: list[str] = []
+        _, peak = measure(lambda: said.append(child.communicate()[1]), psutil.Process(child.pid))
+    if child.returncode:
+        sys.exit(f"{' '.join(map(str, words))} failed:\n{said[0]}")
+    return time.perf_counter() - start, peak
+
+
+def start_up(case: Case) -> Iterator[tuple[str, Cost]]:
+    """Compilation is what the first training from a read-only install takes over the second."""
+    for module in "geodgs", "geodgs_export":
+        yield f"CLI: {module} --help", min(command(module, "--help") for _ in range(3))
+    case.write_footage()
+    package = case.folder / "geodgs"
+    shutil.copytree(ROOT / "geodgs", package, ignore=lambda *_: ["__pycache__"])
+    for folder in {path.parent for path in package.rglob("*.py")}:
+        (folder / "__pycache__").touch()  # unlike a mode, this stops root too
+    # Numba then takes the user's cache, which only Linux lets a variable move.
+    cache = "XDG_CACHE_HOME" if sys.platform == "linux" else "NUMBA_CACHE_DIR"
+    place = {"cwd": case.folder, "env": os.environ | {cache: str(case.folder / "cache")}}
+    first, second = (command(*case.train_words({"steps": 50}, run), **place) for run in "ab")
+    yield "CLI: first-run compilation", (first[0] - second[0], first[1])
+    yield "CLI: the same tiny training, compiled", second
+
+
+def through_the_cli(case: Case) -> Iterator[tuple[str, Cost]]:
+    run, out = case.folder / "run", case.folder / "out"
+    yield f"CLI: train, {STEPS} steps", command(*case.train_words(case.settings))
+    jobs: dict[str, list[str | Path]] = {
+        "eval": ["geodgs", "eval", run],
+        "render": ["geodgs", "render", run, "-o", out],
+        **{f"export {f}": ["geodgs_export", run, "-o", out, f"--format={f}"] for f in FORMATS},
+    }
+    for name, words in jobs.items():
+        if not name.startswith(case.skipped):
+            yield f"CLI: {name}", command(*words)
+            shutil.rmtree(out, ignore_errors=True)
+
+
+def flushed(folder: Path, write: Callable[[], object]) -> None:
+    """Both sides of the PLY comparison are timed to the disk, and not to the system's cache."""
+    write()
+    for path in folder.iterdir():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def through_the_api(case: Case) -> dict[str, Cost]:
+    """Runs in a process of its own, so that one case's memory does not count for the next."""
+    import geodgs
+    from geodgs.capture import Selection, load_capture
+    from geodgs.capture.normalisation import Normalisation
+    from geodgs.devices import choose_device
+    from geodgs.playback import render_frames
+    from geodgs.train.config import DEFAULT_PRESET, make_config
+    from geodgs.train.setup import new_trainer
+    from geodgs_export.bake import bake
+
+    costs, folder, clip = {}, case.folder, case.folder / "clip.mp4"
+
+    def timed(name: str, work: Callable[[], object]) -> None:
+        if not name.startswith(case.skipped):
+            costs[f"API: {name}"] = measure(work, psutil.Process())
+
+    unsolved = Selection(frames="::1", max_size=case.width)
+    solved = unsolved.replace(cameras=str(folder / "cameras.json"))
+    timed("decode", lambda: load_capture(clip, solved, folder / "decoded"))
+    timed("decode and solve", lambda: load_capture(clip, unsolved, folder / "solved"))
+
+    capture = load_capture(clip, solved, folder / "decoded")
+    config = make_config(DEFAULT_PRESET, case.settings | {"steps": 2 * STEPS}, capture)
+    trainer = new_trainer(capture, Normalisation.of(capture), config, choose_device("auto"))
+    for _ in range(2):  # the first group loads the kernels
+        seconds, peak = measure(
+            lambda: [float(trainer.step()) for _ in range(STEPS)], psutil.Process()
+        )
+    costs["API: a step"] = seconds / STEPS, peak
+
+    run = geodgs.load_run(folder / "run")
+    timed("load a run", lambda: geodgs.load_run(folder / "run"))
+    timed("eval", lambda: geodgs.evaluate_run(run))
+    timed("render", lambda: render_frames(run, run.frames, folder / "pictures"))
+    if "export" in case.skipped:
+        return costs
+    bake(run, folder / "warm", frames=":1")
+    for name in FORMATS:
+        export = partial(bake, run, folder / name, file_format=name)  # type: ignore[arg-type]
+        timed(f"export {name}", partial(flushed, folder / name, export))
+    data, plain = (folder / "ply" / "frame_0000.ply").read_bytes(), folder / "plain"
+    plain.mkdir()
+    paths = [plain / str(i) for i in range(case.frames)]
+    timed(PLAIN, lambda: flushed(plain, lambda: [path.write_bytes(data) for path in paths]))
+    return costs
+
+
+def through_blender(case: Case, blender: Blender) -> dict[str, Cost]:
+    bakes = {f"Blender: import {name}": case.folder / name for name in FORMATS}
+    return blender.call("timing.import_each", bakes=bakes, python=sys.executable)
+
+
+def print_table(columns: dict[str, dict[str, Cost]]) -> None:
+    print("| Feature | " + " | ".join(columns) + " |\n" + "|---" * (len(columns) + 1) + "|")
+    for name in next(iter(columns.values())):
+        costs = (column.get(name) for column in columns.values())
+        cells = ["{:.3g} s, {:,.0f} MB".format(*cost) if cost else "" for cost in costs]
+        print(f"| {name} | " + " | ".join(cells) + " |")
+    for title, column in columns.items():
+        if plain := column.get(f"API: {PLAIN}"):
+            share = plain[0] / column["API: export ply"][0]
+            print(f"\n{title}: PLY export runs at {share:.0%} of the speed of plain writing")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--frames", type=int, default=15)
+    parser.add_argument("--width", type=int, default=480)
+    parser.add_argument("--gaussians", type=int, default=30_000)
+    parser.add_argument("--times", type=int, default=10, help="How much larger the others are.")
+    parser.add_argument("--long", action="store_true", help="Takes 20 minutes and 20 GB of disk.")
+    parser.add_argument("--scratch", help="A folder on the disk to measure.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
+        scratch, times = Path(name).resolve(), arguments.times
+        if arguments.long:
+            (long := Case(scratch / "long", 1500, 1920, 0)).write_footage()
+            print_table(
+                {"1,500 frames": {"CLI: train": command(*long.train_words({"steps": 100}))}}
+            )
+            return
+        usual = Case(scratch / "usual", arguments.frames, arguments.width, arguments.gaussians)
+        wider = 2 * round(usual.width * times**0.5 / 2)
+        cases = {
+            f"{usual.frames} frames, {usual.width} px wide, {usual.gaussians:,} Gaussians": usual,
+            f"Frames x{times}": replace(usual, frames=times * usual.frames),
+            f"Pixels x{times}": replace(usual, width=wider, skipped=("export",)),
+            f"Gaussians x{times}": replace(
+                usual, gaussians=times * usual.gaussians, skipped=("decode",)
+            ),
+        }
+        python = find_blender_python()
+        blender = python and Blender.install(python, scratch / "blender")
+        first = dict(start_up(Case(scratch / "install", 4, 96, 0)))
+        columns = {title: first if case is usual else {} for title, case in cases.items()}
+        for title, case in cases.items():
+            print(title, file=sys.stderr)
+            case.write_footage()
+            columns[title] |= through_the_cli(case)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                columns[title] |= process.submit(through_the_api, case).result()
+            if blender and "export" not in case.skipped:
+                columns[title] |= through_blender(case, blender)
+            shutil.rmtree(case.folder)
+        print_table(columns)
+
+
+if __name__ == "__main__":
+    main()
