@@ -214,7 +214,7 @@ def print_table(columns: dict[str, dict[str, Cost]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--frames", type=int, default=15)
+    parser.add_argument("--frames", type=int, default=24)
     parser.add_argument("--width", type=int, default=480)
     parser.add_argument("--gaussians", type=int, default=30_000)
     parser.add_argument("--times", type=int, default=10, help="How much larger the others are.")

@@ -35,7 +35,7 @@ def _sh_degree(path: Path) -> int:
         header, end, _ = file.read(_HEADER_LIMIT).partition(b"end_header")
     if not (header.startswith(b"ply") and end):
         raise Problem(f"{path} is not a PLY file")
-    names = re.findall(r"^property\s+\w+\s+(\w+)", header.decode("latin-1"), re.MULTILINE)
+    names = re.findall(r"[\r\n]property\s+\w+\s+(\w+)", header.decode("latin-1"))
     if "packed_position" in names:
         raise Problem(f"{path} is a compressed PLY file: export it again without compression")
     if missing := [name for name in _NEEDED if name not in names]:

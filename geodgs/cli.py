@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from geodgs.console import DeviceOption, ProgressOption, console, run_command
+from geodgs.console import DeviceOption, ProgressOption, console, printable, run_command
 
 _log = logging.getLogger(__name__)
 app = typer.Typer(
@@ -193,7 +193,7 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(facts))
         return
     for name, value in facts.items():
-        print(f"{name:<16}{round(value, 4) if isinstance(value, float) else value}")
+        print(printable(f"{name:<16}{round(value, 4) if isinstance(value, float) else value}"))
 
 
 def main() -> None:

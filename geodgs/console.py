@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -51,7 +52,7 @@ class Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.event("message", text=record.getMessage())
         if self.style == "bar":
-            print(record.getMessage(), file=sys.stderr)
+            print(printable(record.getMessage()), file=sys.stderr)
 
     def report(self, progress: Progress) -> None:
         is_bar = self.style == "bar" and sys.stderr.isatty()
@@ -127,6 +128,11 @@ def _describe(progress: Progress) -> str:
     return "  ".join(parts)
 
 
+def printable(text: str) -> str:
+    """Text from a file must not reach the terminal as control codes."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
 def _explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
@@ -163,5 +169,5 @@ def run_command(app: typer.Typer, name: str) -> NoReturn:
     try:
         sys.exit(app(prog_name=name, standalone_mode=False))
     except _EXPECTED as error:
-        print(f"{name}: {' '.join(_explain(error).splitlines())}", file=sys.stderr)
+        print(f"{name}: {printable(' '.join(_explain(error).splitlines()))}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))

@@ -13,7 +13,7 @@ from PIL import EpsImagePlugin, Image
 from safetensors.torch import load_file, save_file
 
 from capture.synthetic_footage import numbered, write_cameras, write_images, write_video
-from geodgs import GeodgsError, evaluate_run, limits, load_run, train_run
+from geodgs import GeodgsError, cli, evaluate_run, limits, load_run, train_run
 from geodgs.capture import load_capture, nerfies
 from geodgs.info import describe
 from geodgs_export.bake import bake
@@ -143,6 +143,12 @@ def test_a_newer_bake_is_refused_by_every_reader(theirs, tmp_path):
     for read in describe, lambda folder: bake(run, folder, overwrite=True):
         with pytest.raises(GeodgsError, match=r"version 2.*upgrade geodgs"):
             read(tmp_path / "b")
+
+
+def test_a_name_reaches_the_terminal_as_text(theirs, capsys):
+    edit_json(theirs / "run.json", lambda run: run.update(preset="\x1b[2J"))
+    cli.info(theirs)
+    assert r"\x1b[2J" in capsys.readouterr().out
 
 
 def test_a_model_with_a_nan_does_not_open(theirs):

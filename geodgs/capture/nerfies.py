@@ -32,7 +32,7 @@ class _Moment(BaseModel):
 
 
 class _Extra(BaseModel):
-    fps: PositiveFloat = DEFAULT_FPS
+    fps: Annotated[float, Field(gt=0, allow_inf_nan=False)] = DEFAULT_FPS
 
 
 class _Camera(BaseModel):

@@ -75,6 +75,28 @@ def test_a_file_without_splats_is_refused(tmp_path, content, cause):
         read_ply(tmp_path / "a.ply")
 
 
+@pytest.mark.parametrize("text", [False, True])
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda header: header.replace(b"\n", b"\r\n"),
+        lambda header: header.replace(b"\n", b"\r\n", 4),
+        lambda header: header.replace(b"\n", b"  \n"),
+        lambda header: header.replace(
+            b"element", "comment Säule 日本 end_header\nelement".encode()
+        ),
+    ],
+)
+def test_a_headers_spacing_and_comments_do_not_matter(tmp_path, retype, text):
+    write_ply(coloured(1), tmp_path / "a.ply")
+    ply = PlyData.read(tmp_path / "a.ply")
+    ply.text = text
+    ply.write(tmp_path / "b.ply")
+    header, end, data = (tmp_path / "b.ply").read_bytes().partition(b"end_header\n")
+    (tmp_path / "b.ply").write_bytes(retype(header + end) + data)
+    torch.testing.assert_close(vars(read_ply(tmp_path / "b.ply")), vars(coloured(1)))
+
+
 def test_splats_that_are_not_finite_are_never_written(tmp_path):
     with pytest.raises(GeodgsError, match="position is not finite"):
         write_ply(make_splats([(0, math.nan, 0)]), tmp_path / "a.ply")
