@@ -161,9 +161,9 @@ def _write_files(
 
 def _find_plates(run: Run, nearest: Mapping[int, int]) -> dict[int, Path]:
     """`nearest` maps the bake's frames to the run's."""
-    plates = {
-        index: refuse_link(path) for index, own in nearest.items() if (path := run.plate(own))
-    }
+    plates = {index: path for index, own in nearest.items() if (path := run.plate(own))}
+    for path in {*plates.values(), *(path.parent for path in plates.values())}:
+        refuse_link(path)
     if not plates:
         _log.warning("This run holds no footage, so the bake gets no plate")
     elif lost := nearest.keys() - plates.keys():

@@ -14,6 +14,11 @@ from geodgs_export.encoding import Chunks
 from geodgs_export.manifest import MANIFEST_NAME, Manifest
 
 
+def _manifest_lock(folder: Path) -> FileLock:
+    """Also for reading, since Windows cannot replace a file that another machine has open."""
+    return FileLock(refuse_link(folder / LOCK_NAME), timeout=120)
+
+
 class BakeFolder:
     """Writes files on another thread, while the caller prepares the next."""
 
@@ -29,7 +34,9 @@ class BakeFolder:
             yield partial
             status = (path := self.path / MANIFEST_NAME).stat()
             if (stamp := (status.st_mtime_ns, status.st_size)) != self._checked:
-                if not Manifest.read(path).can_share_folder_with(self._manifest):
+                with _manifest_lock(self.path):
+                    current = Manifest.read(path)
+                if not current.can_share_folder_with(self._manifest):
                     raise GeodgsError(f"another export has replaced the bake in {self.path}")
                 self._checked = stamp
 
@@ -65,7 +72,7 @@ def claim(
     if folder.is_file():
         raise GeodgsError(f"{folder} is a file: -o takes a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(refuse_link(folder / LOCK_NAME), timeout=120):  # machines take turns here
+    with _manifest_lock(folder):
         old = Manifest.read(path) if path.exists() else None
         ours = old.file_names() if old else set()
         for parent in {(folder / name).parent for name in wanted | ours} - {folder}:

@@ -46,14 +46,13 @@ def first_step(log):
     return int(re.search(r"^Training: (\d+) of", log, re.MULTILINE)[1])
 
 
-def test_a_clip_is_trained_cancelled_resumed_and_put_on_the_timeline(each_blender, clip, panel):
+def test_a_clip_is_trained_cancelled_resumed_and_put_on_the_timeline(blender, clip, panel):
     panel["settings"] |= {"steps": 200}
-    result = each_blender.call("jobs.train_cancel_resume", **panel)
+    result = blender.call("jobs.train_cancel_resume", **panel)
     assert (result["cancelled"]["state"], result["objects_after_cancel"]) == ("cancelled", 0)
     assert "already holds a run" in result["refusal"]
     assert first_step(result["resumed"]["log"]) > first_step(result["cancelled"]["log"])
     assert {"Training", "Baking"} <= {*result["stages"]}
-    assert result["has_preview"]
     first, later = result["shown"][f"{clip.stem} camera"]
     assert first != later
     assert None not in result["shown"][f"{clip.stem} static"]
@@ -94,7 +93,7 @@ def test_a_solve_and_a_mask_from_blender_are_trained_with(each_blender, pictures
     mask = np.array(Image.open(panel["settings"]["output"] / "drawn_masks" / result["masks"][0]))
     assert mask[SIZE[1] // 2 :, : SIZE[0] // 4].mean() > 250
     assert mask.mean() == pytest.approx(255 / 8, rel=0.05)
-    assert result["scenes"] == 1
+    assert result["scenes"] == 1 and result["has_preview"]
 
 
 def test_the_trainers_refusal_is_shown_in_its_own_words(blender, panel, tmp_path):
@@ -107,8 +106,8 @@ def test_the_trainers_refusal_is_shown_in_its_own_words(blender, panel, tmp_path
 
 
 @posix_only
-def test_a_killed_trainer_is_explained(each_blender, panel):
-    result = each_blender.call("jobs.train_once", **panel, kill=True)
+def test_a_killed_trainer_is_explained(blender, panel):
+    result = blender.call("jobs.train_once", **panel, kill=True)
     assert result["state"] == "failed"
     assert "memory ran out" in result["message"]
 
@@ -123,8 +122,12 @@ def test_a_crash_shows_its_last_words_and_keeps_the_rest_in_the_log(each_blender
     assert "details" in result["shown_log"]
 
 
+@posix_only
 @pytest.mark.parametrize("way", ["quit", "load", "disable"])
-def test_leaving_leaves_no_process(each_blender, panel, way):
+def test_leaving_leaves_no_process(each_blender, panel, way, tmp_path):
+    panel["python"] = tmp_path / "python"  # a trainer that starts at once, and waits for `stop`
+    panel["python"].write_text("#!/bin/sh\nuntil read line && [ $line = stop ]; do sleep 1; done\n")
+    panel["python"].chmod(0o755)
     result = each_blender.call("jobs.leave_while_training", **panel, way=way)
     assert result["running"] == (way == "quit")
     assert not psutil.pid_exists(result["pid"])

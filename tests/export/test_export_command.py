@@ -1,6 +1,8 @@
+import gzip
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -83,3 +85,18 @@ def test_a_stopped_bake_leaves_no_half_file_and_can_be_completed(export, tiny_ru
     assert not list(tmp_path.glob("*usdc*"))
     assert export(tiny_run, "-o", tmp_path, "--format=usd")[0] == 0
     assert (tmp_path / "splats.usdc").is_file()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Ctrl-C cannot be sent to one process")
+def test_ctrl_c_leaves_only_whole_frames(tiny_run, tmp_path):
+    options = "--format=spz", "--sh-degree=0", "--fps=60", "--speed=0.002", "--frames=:5000"
+    command = [sys.executable, "-m", "geodgs_export", tiny_run, "-o", tmp_path, *options]
+    with subprocess.Popen([*command, "--progress=json"], stdout=subprocess.PIPE) as child:
+        next(line for line in child.stdout if b'"bake"' in line)
+        child.send_signal(signal.SIGINT)
+        assert json.loads(list(child.stdout)[-1])["event"] == "stopped"
+    assert child.returncode == 130 and not list(tmp_path.glob("*.partial"))
+    headers = [gzip.decompress(path.read_bytes())[:13] for path in tmp_path.glob("*.spz")]
+    assert 0 < len(headers) < 5000 and {header[12] for header in headers} == {0}
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert (manifest["fps"], manifest["speed"]) == (60, 0.002)

@@ -48,7 +48,6 @@ def train_cancel_resume(python, settings):
     assert job.state == "done", result
     bpy.ops.geodgs.set_up_shot()
     return result | {
-        "has_preview": addon("monitor").preview_icon() is not None,
         "footage": bpy.context.object.geodgs.footage,
         "range": [bpy.context.scene.frame_start, bpy.context.scene.frame_end],
     }
@@ -143,6 +142,7 @@ def train_with_solve_and_mask(python, settings, picture, markers, lens):
     bpy.context.object.update_tag()
     return {
         "unsolved": unsolved,
+        "has_preview": addon("monitor").preview_icon() is not None,
         "cameras": json.loads(Path(settings["output"], "tracker_cameras.json").read_text()),
         "masks": sorted(os.listdir(Path(settings["output"], "drawn_masks"))),
         "scenes": len(bpy.data.scenes),

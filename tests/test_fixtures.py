@@ -1,0 +1,80 @@
+"""A run and bakes from an earlier day must still open, whole. fixtures/make.py made them."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pxr import Usd, UsdVol
+
+from export.staged_run import assert_same_splats, joined
+from geodgs import Splats, evaluate_run, load_run
+from geodgs.info import describe
+from geodgs_export.bake import bake
+from geodgs_export.manifest import Manifest
+from geodgs_export.ply import read_ply
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from blender_addon.sources import open_bake
+
+FIXTURES = Path(__file__).parent / "fixtures"
+BAKES = {
+    "bake-ply": {"frames": "1:2", "layers": "split", "plate": True},
+    "bake-usd": {"frames": "0:2", "file_format": "usd", "layers": "subject"},
+    "bake-spz": {"frames": "1:2", "file_format": "spz", "target": "viewer"},
+}
+
+
+def observe(run):
+    """Values that depend on every tensor and file of the run."""
+    held_out = run.test_frames[0]
+    values = {
+        "layers": [run.subject_count, run.moving_count],
+        "cameras": [frame.camera.camera_to_world for frame in run.frames],
+        "psnr": evaluate_run(run)["psnr"],
+        "picture": run.reproduce(held_out)[:, ::4, ::4],
+        "between frames": run.splats(0.6 * held_out.time).position,
+    }
+    for target in "blender", "viewer":
+        splats = run.splats(run.frames[1].time, target)
+        values |= {f"{target} {name}": rows for name, rows in vars(splats).items()}
+    return {name: np.asarray(value) for name, value in values.items()}
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return dict(np.load(FIXTURES / "expected.npz"))
+
+
+def test_the_run_gives_the_splats_cameras_and_score_that_it_gave(expected):
+    found = observe(load_run(FIXTURES / "run", "cpu"))
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        np.testing.assert_allclose(
+            found[name], value, atol=5e-3 if name == "picture" else 2e-4, rtol=1e-4, err_msg=name
+        )
+    assert 0 < found["layers"][0] < found["between frames"].shape[1] and found["psnr"] > 20
+
+
+def test_the_bakes_hold_those_splats(expected):
+    rows = {name.split()[1]: value for name, value in expected.items() if "blender" in name}
+    splats = Splats(**{name: torch.tensor(value) for name, value in rows.items()})
+    layers = (read_ply(FIXTURES / "bake-ply" / name) for name in ("frame_0001.ply", "static.ply"))
+    assert_same_splats(joined(*layers), splats)
+    stage = Usd.Stage.Open(str(FIXTURES / "bake-usd" / "splats.usdc"))
+    positions = UsdVol.ParticleField3DGaussianSplat.Get(stage, "/Splats/subject").GetPositionsAttr()
+    np.testing.assert_allclose(positions.Get(1), splats.position.T[: expected["layers"][0]])
+
+
+@pytest.mark.parametrize("name", BAKES)
+def test_a_bake_opens_in_the_addon_and_can_be_completed(name, expected, tmp_path):
+    folder = shutil.copytree(FIXTURES / name, tmp_path / name)
+    opened, manifest = open_bake(folder), Manifest.read(folder / "manifest.json")
+    assert set(opened.file_names()) == manifest.file_names()
+    assert describe(folder)["frames"] == len(opened.cameras) == len(manifest.frames)
+    if opened.up == "+Z":
+        np.testing.assert_allclose(opened.cameras[-1].opencv_to_world, expected["cameras"][1])
+    again = bake(load_run(FIXTURES / "run", "cpu"), folder, **BAKES[name])
+    assert again.layers == manifest.layers
