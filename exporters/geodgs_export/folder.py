@@ -30,7 +30,7 @@ class BakeFolder:
     @contextmanager
     def adding(self, name: str) -> Iterator[Path]:
         """Yields a path to write to. The file gets its name only if it is whole and belongs."""
-        with atomic_path(self.path / name) as partial:
+        with atomic_path(self.path / name, durable=True) as partial:
             yield partial
             status = (path := self.path / MANIFEST_NAME).stat()
             if (stamp := (status.st_mtime_ns, status.st_size)) != self._checked:

@@ -74,9 +74,8 @@ class PictureStore:
             return np.ascontiguousarray(np.stack([*rgba.transpose(2, 0, 1), *mask]))
 
         room = min(_MOST_IN_MEMORY, _MEMORY_SHARE * psutil.virtual_memory().available)
-        planes: list[np.ndarray] | _Spill = (
-            [] if self.nbytes <= room else _Spill(folder, self.nbytes)
-        )
+        self.in_memory = self.nbytes <= room
+        planes: list[np.ndarray] | _Spill = [] if self.in_memory else _Spill(folder, self.nbytes)
         for picture in read_ahead(decode, shots):
             report(Progress("load", len(planes), len(shots)))
             planes.append(picture)

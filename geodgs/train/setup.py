@@ -45,7 +45,8 @@ def _load(
         load_inria()
     # Masks take effect through the tracks, which tell the subject's Gaussians from the rest.
     pictures = PictureStore(capture.train, bool(config.track_steps), scratch, report)
-    resident = device.type != "cpu" and pictures.nbytes < _RESIDENT_SHARE * free_memory(device)
+    fits = pictures.nbytes < _RESIDENT_SHARE * free_memory(device)
+    resident = pictures.in_memory if device.type == "cpu" else fits
     frames = [shot.frame for shot in capture.train]
     return pictures, TrainingViews(frames, pictures.planes, normalisation, device, resident)
 
