@@ -60,7 +60,7 @@ def milliseconds(job: Callable[[], object], repeats: int = 15) -> float:
 def compare(count: int, size: int, peer: Any) -> str:
     cpu = torch.device("cpu")
     splats, camera = sphere_scene(count, size, cpu)
-    ellipses, depth, boxes, colours = project_and_shade(
+    ellipses, depth, boxes, _, colours = project_and_shade(
         splats, View.of(camera, cpu), LOOKS["viewer"]
     )
     leaves, grad = (ellipses.requires_grad_(), colours.requires_grad_()), torch.randn(4, size, size)

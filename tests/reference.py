@@ -26,7 +26,9 @@ def rotation_matrices(rows):
 
 
 def _monomials(d):
-    powers = [(i, j, k) for i in range(4) for j in range(4) for k in range(4) if i + j + k in (2, 3)]
+    powers = [
+        (i, j, k) for i in range(4) for j in range(4) for k in range(4) if i + j + k in (2, 3)
+    ]
     return torch.stack([d[:, 0] ** i * d[:, 1] ** j * d[:, 2] ** k for i, j, k in powers], dim=1)
 
 

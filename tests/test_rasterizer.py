@@ -27,7 +27,10 @@ CASES = {
     "one pixel": (random_splats(20, 1, spread=0.2), look_at(EYE, 1, 1, fx=20, fy=20)),
     "off centre": (random_splats(25, 2, degree=1), look_at(EYE, 23, 35, cx=4.2, cy=30, fy=45)),
     "huge": (random_splats(4, 3, sigma=30, degree=0, opacity=-1), look_at(EYE, 35, 17)),
-    "around the camera": (random_splats(60, 4, spread=3, sigma=0.3), look_at(EYE, 17, 15, fx=9, fy=9)),
+    "around the camera": (
+        random_splats(60, 4, spread=3, sigma=0.3),
+        look_at(EYE, 17, 15, fx=9, fy=9),
+    ),
     "opaque stack": (random_splats(90, 5, sigma=1.5, opacity=5, degree=0), look_at(EYE, 9, 7)),
     "below a pixel": (random_splats(40, 6, sigma=0.02, rotation_rows=4), look_at(EYE, 33, 34)),
     "needles": (needles(), look_at(EYE, 34, 21)),
@@ -91,7 +94,9 @@ def test_random_scenes(seed):
     view = View.of(camera, torch.device("cpu"))
     image = rasterize(splats, view, LOOKS["blender"], depth=True).blended
     pose, none = view.world_to_camera.double(), torch.zeros(0, len(splats))
-    exact = reference.render(leaves(splats, dtype=torch.float64), camera, pose, LOOKS["blender"], none)
+    exact = reference.render(
+        leaves(splats, dtype=torch.float64), camera, pose, LOOKS["blender"], none
+    )
     # A few pixels in a million land within rounding of a splat's cut-off.
     assert ((image - exact).abs().amax(0) > 1e-4).sum() <= 2
 
@@ -100,7 +105,9 @@ def test_random_scenes(seed):
 @pytest.mark.parametrize("shift", [(9, -9, 6), (30, 30, 0)], ids=["behind", "beside"])
 def test_empty_view(count, shift, device):
     splats = random_splats(count, 0)
-    splats = leaves(replace(splats, position=splats.position + torch.tensor(shift)[:, None]), device=device)
+    splats = leaves(
+        replace(splats, position=splats.position + torch.tensor(shift)[:, None]), device=device
+    )
     rendering = render_splats(splats, look_at(EYE, 13, 9), depth=True)
     assert not rendering.rgba.any() and not rendering.depth.any()
     rendering.blended.sum().backward()

@@ -39,7 +39,9 @@ def write_toy_dataset(folder, frames=24, size=48, scale=1.0, offset=0.0, timed=T
         entries = []
         for i, t in enumerate(times):
             turn, lift = 2.4 * i + rng.random(), rng.uniform(0.1, 0.9)
-            eye = 4 * np.array([np.cos(turn) * np.cos(lift), np.sin(turn) * np.cos(lift), np.sin(lift)])
+            eye = 4 * np.array(
+                [np.cos(turn) * np.cos(lift), np.sin(turn) * np.cos(lift), np.sin(lift)]
+            )
             camera = look_at(eye, size, size)
             Image.fromarray(trace(camera, t if timed else 0.5)).save(folder / split / f"r_{i}.png")
             pose = np.array(camera.camera_to_world) @ np.diag([1, -1, -1, 1])

@@ -25,7 +25,9 @@ class Backend(Protocol):
     def run_program(self, program: Program, tensors: list[Tensor], count: int) -> None:
         """Runs a traced formula on `count` elements. There is one tensor for each slot."""
 
-    def bin_splats(self, boxes: Tensor, depth: Tensor, width: int, height: int, room: PairRoom | None) -> Any:
+    def bin_splats(
+        self, boxes: Tensor, depth: Tensor, width: int, height: int, room: PairRoom | None
+    ) -> Any:
         """Lists the splats of each tile, nearest first. With `room`, the host does not wait."""
 
     def blend_forward(self, bins: Any, ellipses: Tensor, channels: Tensor) -> tuple[Tensor, Any]:

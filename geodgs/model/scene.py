@@ -6,15 +6,18 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from geodgs.kernels.fused import Rows, fused
 from geodgs.look import LOOKS, Target
 from geodgs.model.config import ModelConfig
 from geodgs.model.corrections import Corrections
 from geodgs.model.deformation import Deformation, Pose
-from geodgs.model.rotations import IDENTITY, rotation_matrix
+from geodgs.model.rotations import IDENTITY, plus, rotation_matrix, times
 from geodgs.splats import Splats
 
 GEOMETRY = ("position", "rotation", "log_scale")
 APPEARANCE = ("opacity_logit", "sh_dc", "sh_rest")
+# The second appearance has another screen filter, and makes up for it along each Gaussian's axes.
+REFIT = ("own_shift", "own_stretch")
 
 
 def gaussian_rows(config: ModelConfig, targets: list[Target]) -> dict[str, int]:
@@ -25,7 +28,16 @@ def gaussian_rows(config: ModelConfig, targets: list[Target]) -> dict[str, int]:
     for target in targets:
         sizes = 1, 3, 3 * ((config.sh_degree + 1) ** 2 - 1)
         rows |= {f"{target}_{name}": size for name, size in zip(APPEARANCE, sizes, strict=True)}
+        if target != config.appearance:
+            rows |= {f"{target}_{name}": 3 for name in REFIT}
     return rows
+
+
+@fused
+def _refit(
+    position: Rows, rotation: Rows, log_scale: Rows, shift: Rows, stretch: Rows
+) -> list[Rows]:
+    return [plus(position, times(rotation_matrix(rotation), shift)), plus(log_scale, stretch)]
 
 
 class SceneModel(nn.Module):
@@ -50,7 +62,17 @@ class SceneModel(nn.Module):
 
     def tensors(self) -> dict[str, Tensor]:
         counts = torch.tensor([self.subject_count, self.moving_count], device="cpu")
-        return self.state_dict() | {"layer_ends": counts}
+        tensors = self.state_dict() | {"layer_ends": counts}
+        halves = {f"gaussians.{name}": rows.half() for name, rows in self._appearances().items()}
+        return tensors | {k: half for k, half in halves.items() if (half == tensors[k]).all()}
+
+    def _appearances(self) -> dict[str, Tensor]:
+        return {k: rows.detach() for k, rows in self.gaussians.items() if k.startswith((*LOOKS,))}
+
+    def round_appearances(self) -> None:
+        """To half precision, in which `tensors` then gives them."""
+        for rows in self._appearances().values():
+            rows.copy_(rows.half())
 
     @classmethod
     def restore(
@@ -135,4 +157,8 @@ class SceneModel(nn.Module):
         """Until the second appearance is fitted, at the end of training, the first stands in."""
         target = target if self.has_appearance(target) else self.config.appearance
         appearance = (self.gaussians[f"{target}_{name}"] for name in APPEARANCE)
-        return Splats(pose.position, pose.rotation, pose.log_scale, *appearance)
+        position, rotation, log_scale = pose[:3]
+        if target != self.config.appearance:
+            changes = (self.gaussians[f"{target}_{name}"] for name in REFIT)
+            position, log_scale = _refit(position, rotation, log_scale, *changes)
+        return Splats(position, rotation, log_scale, *appearance)

@@ -54,7 +54,7 @@ def inria_rasterizer(view: View, sh_degree: int = 0) -> Any:
 def rasterize_inria(splats: Splats, view: View, look: Look) -> Rendering:
     if look.screen_filter != LOOKS["viewer"].screen_filter:
         raise GeodgsError("Inria's rasterizer has only the classic screen filter")
-    ellipses, _, boxes, colours = project_and_shade(splats, view, look)
+    ellipses, _, boxes, _, colours = project_and_shade(splats, view, look)
     # Density control reads these ellipses' gradients, so theirs are routed to a detached copy.
     ellipses = ellipses.detach().requires_grad_()
     to_clip_units = ellipses.new_tensor([2 / view.width, 2 / view.height])

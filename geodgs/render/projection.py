@@ -21,12 +21,14 @@ def project(
     filter_variance: float,
     compensated: bool,
 ) -> list[Rows]:
-    """Returns ellipses, depth and boxes.
+    """Returns ellipses, depth, boxes and slant.
 
     An ellipse is (x, y, p, q, r, log2 opacity): at an offset (dx, dy) from its centre, alpha is
     opacity * 2^-((p dy + q dx)² + (r dx)²). Unlike the usual conic, this form loses no precision
     on long thin splats. A box is (left, right, top, bottom): truncated to integers, the half-open
     range of pixels where alpha can exceed ALPHA_MIN. It is empty for splats that are not drawn.
+    The slant is the standard deviation, over the ellipse, of the depth at which each ray meets the
+    Gaussian at its densest.
     """
     axes = [world_to_camera[4 * i : 4 * i + 3] for i in range(3)]
     *lateral, depth = (dot(axes[i], position) + world_to_camera[4 * i + 3] for i in range(3))
@@ -64,4 +66,8 @@ def project(
     for middle, variance, size in zip(centre, variances, sizes, strict=True):
         radius = (reach_squared * variance).sqrt()
         box += [(middle + 0.5 + e).clamp_min(0).clamp_max(size).detach() for e in (-radius, radius)]
-    return [ellipse, [depth], box]
+
+    along = [s * dot(axes[2], c) for s, c in zip(sigmas, columns, strict=True)]
+    thickness_squared = dot(along, normal) ** 2 / (bare_determinant + 1e-20)
+    slant = (dot(along, along) - thickness_squared).clamp_min(0).sqrt()
+    return [ellipse, [depth], box, [slant.detach()]]

@@ -71,7 +71,13 @@ class _Blend(torch.autograd.Function):
 
 
 def blend(
-    ellipses: Tensor, depth: Tensor, boxes: Tensor, channels: Tensor, width: int, height: int, room: PairRoom | None = None
+    ellipses: Tensor,
+    depth: Tensor,
+    boxes: Tensor,
+    channels: Tensor,
+    width: int,
+    height: int,
+    room: PairRoom | None = None,
 ) -> Tensor:
     """Blends (C, N) channels, nearest splat first, into C planes and alpha."""
     backend = backend_for(ellipses.device)
@@ -83,9 +89,9 @@ def blend(
 
 
 def project_and_shade(splats: Splats, view: View, look: Look) -> tuple[Tensor, ...]:
-    """Ellipses, depths, boxes and colours."""
+    """Ellipses, depths, boxes, slants and colours."""
     pose = view.world_to_camera.flatten()
-    ellipses, depths, boxes = project(
+    geometry = project(
         splats.position,
         splats.rotation,
         splats.log_scale,
@@ -97,16 +103,28 @@ def project_and_shade(splats: Splats, view: View, look: Look) -> tuple[Tensor, .
     )
     linear = look.blending == "linear"
     (colours,) = shade(splats.position, splats.sh_dc, splats.sh_rest, pose, linear=linear)
-    return ellipses, depths, boxes, colours
+    return *geometry, colours
 
 
 def rasterize(
-    splats: Splats, view: View, look: Look, *, extra: Tensor | None = None, depth: bool = False, room: PairRoom | None = None
+    splats: Splats,
+    view: View,
+    look: Look,
+    *,
+    extra: Tensor | None = None,
+    depth: bool = False,
+    room: PairRoom | None = None,
+    order_noise: Tensor | None = None,
 ) -> Rendering:
-    """Gradients reach the splats, the (C, N) `extra` channels and `view.world_to_camera`."""
-    ellipses, depths, boxes, channels = project_and_shade(splats, view, look)
+    """Gradients reach the splats, the (C, N) `extra` channels and `view.world_to_camera`.
+
+    With (N,) `order_noise`, each splat is sorted as if it were that many slants further away.
+    """
+    ellipses, depths, boxes, slants, channels = project_and_shade(splats, view, look)
     if more := [rows for rows in (extra, depths if depth else None) if rows is not None]:
         channels = torch.cat([channels, *more])
+    if order_noise is not None:
+        depths = torch.addcmul(depths.detach(), slants.detach(), order_noise).clamp_min_(0)
     blended = blend(ellipses, depths, boxes, channels, view.width, view.height, room)
     return Rendering(blended, look, depth, ellipses, boxes.detach())
 

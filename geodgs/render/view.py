@@ -41,3 +41,10 @@ class View:
             torch.tensor(lens, dtype=torch.float32, device=device),
             (camera.fx, camera.fy, camera.cx - left, camera.cy - top),
         )
+
+    def doubled(self) -> "View":
+        """The same picture with four times the pixels."""
+        lens = self.lens.clone()
+        lens[1:].view(2, 5)[:, :3].mul_(2)
+        fx, fy, cx, cy = (2 * value for value in self.intrinsics)
+        return View(2 * self.width, 2 * self.height, self.world_to_camera, lens, (fx, fy, cx, cy))

@@ -23,7 +23,12 @@ class TrainConfig(ModelConfig):
     window_until: Share = 0  # frames join outwards from the middle of the clip until then
     coarse_until: Share = 0  # half resolution
     sh_degree_every: Share = 0.025
-    second_appearance: Share = 0.02  # further steps, which fit the other target's colours
+    second_appearance: Share = 0.02  # further steps, which fit the other target
+
+    # Cycles orders splats along each ray, and averages many rays in a pixel. From these moments,
+    # training shuffles the splats whose order that can change, and takes four samples a pixel.
+    shuffle_from: Share = 1
+    supersample_from: Share = 1
 
     ssim_weight: Share = 0.2
     grey_ssim: bool = False  # on the mean of the channels, for a third of the cost
@@ -45,6 +50,8 @@ class TrainConfig(ModelConfig):
     colour_rate: PositiveFloat = 2.5e-3
     sh_rate: PositiveFloat = 1.25e-4
     anchor_rate: PositiveFloat = 1e-3
+    shift_rate: PositiveFloat = 6e-5  # for the second appearance; times the scene's extent
+    stretch_rate: PositiveFloat = 0.03  # for the second appearance
     pose_rate: NonNegativeFloat = 0
     exposure_rate: NonNegativeFloat = 0
     attribute_decay: Share = 1
@@ -91,9 +98,11 @@ _FAST: dict[str, Any] = {
     "window_until": 0.3,
     "coarse_until": 0.3,
     "sh_degree_every": 0.2,
-    "second_appearance": 0.06,
+    "second_appearance": 0.1,
+    "shuffle_from": 0.5,
+    "supersample_from": 0.8,
     "motion_weight": 0.001,
-    "rigidity_weight": 0.005,
+    "rigidity_weight": 0.01,
     "outline_weight": 1,
     "soap": True,
     "error_power": 0.5,
@@ -125,6 +134,9 @@ _VIDEO: dict[str, Any] = {
     "sh_degree": 1,
     "warm_up": 0,
     "window_until": 0,
+    "second_appearance": 0.05,
+    "shuffle_from": 0.3,
+    "supersample_from": 1,  # few splats are smaller than a pixel of real footage
     "rigidity_weight": 0.003,
     "error_power": 0.7,
     "split": "longest_axis",
@@ -148,9 +160,9 @@ VIDEO_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "draft": _FAST | {"steps": 5600, "budget": 18_000, "sh_degree": 1, "nodes": 450},
-    "standard": _FAST | {"steps": 20_000, "budget": 30_000, "sh_degree": 2, "nodes": 700},
-    "high": _FAST | {"steps": 60_000, "budget": 60_000, "nodes": 1000},
+    "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
+    "standard": _FAST | {"steps": 17_000, "budget": 26_000, "sh_degree": 2, "nodes": 700},
+    "high": _FAST | {"steps": 36_000, "budget": 40_000, "sh_degree": 2, "nodes": 900},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"
@@ -172,6 +184,8 @@ def make_config(
         values |= {"motion": "none", "window_until": 0}
     if overrides.get("rasterizer") == "inria":
         values["appearance"] = "viewer"  # it has only the classic screen filter
+    if overrides.get("appearance", values.get("appearance")) == "viewer":
+        values |= {"shuffle_from": 1, "supersample_from": 1}
     return validate(TrainConfig, values | dict(overrides), "bad setting")
 
 

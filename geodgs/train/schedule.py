@@ -64,6 +64,12 @@ class Schedule:
     def shrink_factor(self, step: int) -> int:
         return 2 if step < self.step_at(self.config.coarse_until) else 1
 
+    def shuffles(self, step: int) -> bool:
+        return self.step_at(self.config.shuffle_from) <= step < self.config.steps
+
+    def supersamples(self, step: int) -> bool:
+        return self.step_at(self.config.supersample_from) <= step < self.config.steps
+
     def sh_degree(self, step: int) -> int:
         return min(step // max(self.step_at(self.config.sh_degree_every), 1), self.config.sh_degree)
 

@@ -8,26 +8,29 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from geodgs.capture.normalisation import CAMERA_DISTANCE
 from geodgs.kernels.pair_room import PairRoom
 from geodgs.look import LOOKS, Target
 from geodgs.model.deformation import Pose
-from geodgs.model.scene import APPEARANCE, SceneModel
-from geodgs.render import Rendering, rasterize
+from geodgs.model.scene import SceneModel
+from geodgs.render import Rendering, View, rasterize
 from geodgs.render.inria import rasterize_inria
-from geodgs.render.rasterizer import project_and_shade
 from geodgs.render.shading import SH_DC
+from geodgs.splats import Splats
 from geodgs.train.budget import free_memory, gaussians_that_fit
 from geodgs.train.density import DensityControl
 from geodgs.train.features import SharedFeatures
 from geodgs.train.losses import Fourth, outline_error, photometric_error
 from geodgs.train.optimiser import Optimiser
 from geodgs.train.schedule import Schedule
+from geodgs.train.second_appearance import start_second_appearance
 from geodgs.train.seeding import SEED_SHARE
 from geodgs.train.views import Sample, TrainingViews
 
 _COVERAGE_VIEWS = 9
+_GOLDEN = 0.618034
 _WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
 
 
@@ -74,14 +77,17 @@ class Trainer:
     def step(self) -> Tensor:
         """Returns the photometric loss, still on the device."""
         step, config, schedule = self.steps_done, self.config, self.schedule
-        if schedule.shrink_factor(step) < schedule.shrink_factor(max(step - 1, 0)):
-            self.room.expect(4)
+        for moment in config.coarse_until, config.supersample_from:
+            if step == schedule.step_at(moment) < config.steps:
+                self.room.expect(4)
         cropped = config.crop_to_subject and step % _WHOLE_PICTURE_EVERY != 0
         sample = self.views.sample(schedule.views[step], schedule.shrink_factor(step), cropped)
         with _tensor_cores(self._is_mixed):
             loss = self._fit_scene(sample) if step < config.steps else self._fit_appearance(sample)
         self.steps_done += 1
         self._limit_colours()
+        if self.steps_done == schedule.total_steps:
+            self.model.round_appearances()
         return loss.detach()
 
     def _fourth_channel(self, has_mask: bool) -> tuple[Fourth, Tensor | None]:
@@ -101,6 +107,20 @@ class Trainer:
         flags[:, slice(marked) if use == "subject" else slice(marked, model.moving_count)].fill_(1)
         return use, flags
 
+    def _draw(self, splats: Splats, view: View, target: Target, extra: Tensor | None) -> Rendering:
+        step, noise = self.steps_done, None
+        if self.schedule.shuffles(step):
+            # Of unit variance and, unlike a generator's, the same on every device.
+            noise = torch.arange(len(splats), device=self.model.device).mul(1 + step * _GOLDEN % 2)
+            noise.sin_().mul_(2**0.5)
+        draw = partial(
+            rasterize, look=LOOKS[target], extra=extra, room=self.room, order_noise=noise
+        )
+        if not self.schedule.supersamples(step):
+            return draw(splats, view)
+        fine = draw(splats, view.doubled())
+        return replace(fine, blended=functional.avg_pool2d(fine.blended, 2))
+
     def _photometric(self, pose: Pose, target: Target, sample: Sample) -> tuple[Tensor, Rendering]:
         model, view, gain, truth = self.model, sample.view, self._no_gain, sample.truth
         is_first = target == self.config.appearance
@@ -116,7 +136,7 @@ class Trainer:
             rendering = rasterize_inria(splats, view, LOOKS[target])
         else:
             fourth, extra = self._fourth_channel(has_mask=len(truth) == 5)
-            rendering = rasterize(splats, view, LOOKS[target], extra=extra, room=self.room)
+            rendering = self._draw(splats, view, target, extra)
         background = self._backgrounds[self.steps_done]
         error = photometric_error(
             rendering,
@@ -199,34 +219,20 @@ class Trainer:
         self.room.settle()
 
     def _fit_appearance(self, sample: Sample) -> Tensor:
-        """Colour and opacity alone, for the target that the geometry was not trained with."""
-        model, first, steps = self.model, self.config.appearance, self.config.steps
-        second: Target = "viewer" if first == "blender" else "blender"
+        """For the target that the geometry was not trained with. The motion stays as it is."""
+        model, steps = self.model, self.config.steps
+        second: Target = "viewer" if self.config.appearance == "blender" else "blender"
         with torch.no_grad():
             if not model.has_appearance(second):
-                for name in APPEARANCE:
-                    start = model.gaussians[f"{first}_{name}"].clone()
-                    self.optimiser.add_gaussian_parameter(f"{second}_{name}", start)
-                self._match_coverage(first, second)
+                samples = [self.views.sample(i) for i in self.schedule.views[-_COVERAGE_VIEWS:]]
+                views = [(s.view, model.pose(self._features.get(), s.t)) for s in samples]
+                start_second_appearance(model, self.optimiser, second, views)
             pose = Pose(*(x.detach() for x in model.pose(self._features.get(), sample.t)[:3]))
         loss, _ = self._photometric(pose, second, sample)
         loss.backward()
         progress = (self.steps_done - steps) / (self.schedule.total_steps - steps)
-        self.optimiser.step(lambda _: 1 - 0.9 * progress)
+        self.optimiser.step(lambda _: 1 - 0.95 * progress)
         return loss
-
-    def _match_coverage(self, first: Target, second: Target) -> None:
-        """Sets the second opacities so that each splat covers as much under the other filter."""
-        changes = []
-        for index in self.schedule.views[-_COVERAGE_VIEWS:]:
-            sample = self.views.sample(index)
-            splats = self.model.splats(self.model.pose(self._features.get(), sample.t), first)
-            old, new = (
-                project_and_shade(splats, sample.view, LOOKS[t])[0] for t in (first, second)
-            )
-            changes.append((old[5] - new[5]).exp2() * (new[2] * new[4]) / (old[2] * old[4]))
-        logit = self.model.gaussians[f"{second}_opacity_logit"]
-        logit.copy_((logit.sigmoid() * torch.stack(changes).median(0).values).logit(1e-3))
 
     @torch.no_grad()
     def preview(self) -> Tensor:

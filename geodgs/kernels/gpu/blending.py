@@ -56,7 +56,14 @@ def _alpha(x, y, ellipse, log2_opacity, transmittance):
 
 @triton.jit(do_not_specialize=_SIZES)
 def _forward(
-    records, tile_starts, pair_splats, image, width, height, PLANES: tl.constexpr, TILE: tl.constexpr
+    records,
+    tile_starts,
+    pair_splats,
+    image,
+    width,
+    height,
+    PLANES: tl.constexpr,
+    TILE: tl.constexpr,
 ):
     x, y, pixel, inside = _tile_pixels(width, height, TILE)
     pair, end = tl.load(tile_starts + tl.program_id(0)), tl.load(tile_starts + tl.program_id(0) + 1)

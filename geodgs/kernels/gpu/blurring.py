@@ -14,7 +14,9 @@ _BLOCK = 1024
 
 
 @triton.jit(do_not_specialize=["count", "stride", "length"])
-def _blur_along(source, taps, target, count, stride, length, TAPS: tl.constexpr, BLOCK: tl.constexpr):
+def _blur_along(
+    source, taps, target, count, stride, length, TAPS: tl.constexpr, BLOCK: tl.constexpr
+):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     place = i // stride % length
     total = tl.zeros((BLOCK,), tl.float32)
@@ -35,5 +37,7 @@ def blur(planes: Tensor, taps: tuple[float, ...]) -> Tensor:
     for axis, stride in (2, 1), (1, planes.shape[2]):
         source, planes = planes, torch.empty_like(planes)
         arguments = source, weights, planes, count, stride, planes.shape[axis]
-        runtime.launch(_blur_along, triton.cdiv(count, _BLOCK), *arguments, TAPS=len(taps), BLOCK=_BLOCK)
+        runtime.launch(
+            _blur_along, triton.cdiv(count, _BLOCK), *arguments, TAPS=len(taps), BLOCK=_BLOCK
+        )
     return planes

@@ -24,7 +24,10 @@ def has_c_compiler() -> bool:
     if find_spec("ziglang") is None:
         return False
     script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m ziglang cc "$@"\n'.encode()
-    path = user_cache_path("geodgs", ensure_exists=True) / f"cc-{hashlib.sha256(script).hexdigest()[:12]}"
+    path = (
+        user_cache_path("geodgs", ensure_exists=True)
+        / f"cc-{hashlib.sha256(script).hexdigest()[:12]}"
+    )
     if not path.exists():
         with atomic_path(path) as partial:
             partial.write_bytes(script)

@@ -1,0 +1,41 @@
+"""A first guess at the appearance for the target that the geometry was not trained with."""
+
+from collections.abc import Sequence
+
+import torch
+
+from geodgs.look import LOOKS, Target
+from geodgs.model.deformation import Pose
+from geodgs.model.scene import APPEARANCE, SceneModel
+from geodgs.render import View
+from geodgs.render.rasterizer import project_and_shade
+from geodgs.train.optimiser import Optimiser
+
+_SMALLEST_VARIANCE = 0.1  # as a share of the first appearance's
+
+
+def start_second_appearance(
+    model: SceneModel, optimiser: Optimiser, second: Target, views: Sequence[tuple[View, Pose]]
+) -> None:
+    """Under the other screen filter, each splat is to be as wide and cover as much as before."""
+    first, gaussians = model.config.appearance, model.gaussians
+    pixels = []  # the size of one, at each splat
+    for view, pose in views:
+        turn, shift = view.world_to_camera.split(3, dim=1)
+        pixels.append(torch.addmm(shift, turn, pose.position).norm(dim=0) / view.intrinsics[0])
+    wider = LOOKS[second].screen_filter.variance - LOOKS[first].screen_filter.variance
+    excess = wider * (torch.stack(pixels).median(0).values / gaussians["log_scale"].exp()).square()
+    stretch = 0.5 * (1 - excess).clamp_min(_SMALLEST_VARIANCE).log()
+    start = {name: gaussians[f"{first}_{name}"].clone() for name in APPEARANCE}
+    start |= {"own_shift": torch.zeros_like(stretch), "own_stretch": stretch}
+    for name, rows in start.items():
+        optimiser.add_gaussian_parameter(f"{second}_{name}", rows)
+
+    changes = []
+    for view, pose in views:
+        old, new = (
+            project_and_shade(model.splats(pose, t), view, LOOKS[t])[0] for t in (first, second)
+        )
+        changes.append((old[5] - new[5]).exp2() * (new[2] * new[4]) / (old[2] * old[4]))
+    logit = gaussians[f"{second}_opacity_logit"]
+    logit.copy_((logit.sigmoid() * torch.stack(changes).median(0).values).logit(1e-3))
