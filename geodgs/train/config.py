@@ -137,6 +137,7 @@ _VIDEO: dict[str, Any] = {
     "second_appearance": 0.05,
     "shuffle_from": 0.3,
     "supersample_from": 1,  # few splats are smaller than a pixel of real footage
+    "motion_weight": 0.01,
     "rigidity_weight": 0.003,
     "error_power": 0.7,
     "split": "longest_axis",
