@@ -16,9 +16,8 @@ TORCH = "torch==2.13.0"  # the release that the tests run on
 # Blender's module is tied to one Python, so each version gets an environment of its own.
 BLENDERS = {".venv-blender": ("3.13", "bpy==5.3.*"), ".venv-blender45": ("3.11", "bpy==4.5.*")}
 
-SPLAT_TRANSFORM = (
-    "@playcanvas/splat-transform@3.13.1"  # a reader of our files that we did not write
-)
+# A reader of our files that we did not write.
+SPLAT_TRANSFORM = "@playcanvas/splat-transform@3.13.1"
 
 
 def python_in(environment: str) -> Path:
@@ -90,7 +89,8 @@ def main() -> None:
         set_up_trainer(["dev"])
         set_up_blenders()
         set_up_splat_transform()
-        call("-m", "pytest", *sys.argv[2:])
+        workers = "--numprocesses=2", "--dist=loadfile"
+        call("-m", "pytest", *workers, *sys.argv[2:], OMP_NUM_THREADS="1")
     elif sys.argv[1:]:
         sys.exit(__doc__)
     else:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import platform
 import shutil
 import subprocess
@@ -38,7 +39,10 @@ def versions() -> dict[str, str]:
 
 def _nvidia_cards() -> list[str]:
     """Each card's name and driver. nvidia-smi comes with the driver, on Windows too."""
-    if (program := shutil.which("nvidia-smi")) is None:
+    name = "nvidia-smi"
+    if sys.platform == "win32":  # where a bare name is looked for in the current folder first
+        name = os.path.expandvars(r"%SystemRoot%\System32\nvidia-smi.exe")
+    if (program := shutil.which(name)) is None:
         return []
     query = [program, "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:

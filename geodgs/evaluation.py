@@ -32,7 +32,7 @@ def split_frames(run: Run, split: Split) -> list[Frame]:
 
 def _reload_capture(run: Run, source: Path | None) -> Capture:
     recorded = run.record.source
-    source = source or Path(recorded.path)
+    source = recorded.locate(run.folder, source)
     if not source.exists() and run.plate(0) is None:
         raise GeodgsError(f"the run's source {source} is missing: give its new place with --source")
     capture = load_capture(source, recorded.selection, run.folder / FOOTAGE_NAME)

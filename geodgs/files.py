@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -103,3 +103,12 @@ class Document(Record):
         data = {"format": self.FORMAT, "version": self.VERSION, **self.model_dump(mode="json")}
         with atomic_path(path, durable=True) as partial:
             partial.write_text(json.dumps(data, indent=1), encoding="utf-8")
+
+
+def is_on_another_computer(name: str, *opened: Path) -> bool:
+    """Whether a path from a file is on a network share that the user has not `opened`.
+
+    Merely looking there would make Windows send the user's credentials.
+    """
+    share = PureWindowsPath(name).drive.lower()
+    return share.startswith("\\\\") and all(share != p.absolute().drive.lower() for p in opened)

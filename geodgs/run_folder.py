@@ -11,7 +11,7 @@ from geodgs.capture import Distortion, Frame, Selection
 from geodgs.capture.normalisation import Normalisation
 from geodgs.capture.types import CameraMotion
 from geodgs.errors import GeodgsError
-from geodgs.files import Document, Record, atomic_path
+from geodgs.files import Document, Record, atomic_path, is_on_another_computer
 from geodgs.limits import require_within
 from geodgs.model.config import ModelConfig
 
@@ -27,6 +27,17 @@ class Source(Record):
     path: str
     fingerprint: str
     selection: Selection
+
+    def locate(self, run: Path, given: Path | None, *also_given: str | None) -> Path:
+        """The source, provided that no input is on a share that the user did not name."""
+        opened = [Path(path) for path in (run, given, *also_given) if path]
+        for name in None if given else self.path, self.selection.masks, self.selection.cameras:
+            if name and is_on_another_computer(name, *opened):
+                raise GeodgsError(
+                    f"{run} names a file on another computer, {name}: "
+                    "to read from that share, give the source's place on it"
+                )
+        return given or Path(self.path)
 
 
 class RunRecord(Document):

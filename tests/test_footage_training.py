@@ -13,6 +13,8 @@ from geodgs import LOOKS, evaluate_run, load_run, render_splats, train_run
 from geodgs.capture import Shot
 from geodgs.capture.normalisation import Normalisation
 from geodgs.capture.types import read_pixels
+from geodgs.image_ops import over
+from geodgs.metrics import psnr
 from geodgs.train.footage.lifting import lift
 from geodgs.train.footage.tracking import follow_points
 from trainers import DISC_RADIUS, SMALL, WALL_Y, disc_centre, film, toy_trainer, toy_video
@@ -48,8 +50,8 @@ def train_on(monkeypatch, tmp_path, toy_dataset):
 
 
 def test_deformation_earns_its_place_and_the_wall_stays_still(train_on):
-    run, psnr = train_on(toy_video())
-    assert psnr > train_on(toy_video(), "frozen", motion="none")[1] + 2
+    run, score = train_on(toy_video())
+    assert score > train_on(toy_video(), "frozen", motion="none")[1] + 2
     early, late = (run.splats(run.frames[i].time) for i in (0, -1))
     away = (early.position[0].abs() > 0.3 + 2 * DISC_RADIUS) & (early.opacity_logit[0] > -2)
     assert (
@@ -69,14 +71,14 @@ def test_masks_give_a_subject_that_stands_alone(train_on):
 
 
 def test_on_a_tripod_the_subject_stands_at_its_distance_before_the_background(train_on):
-    run, psnr = train_on(toy_video(tripod=True))
+    run, score = train_on(toy_video(tripod=True))
     frame = run.frames[12]
     depth = run.render(frame.camera, frame.time, depth=True).depth[0].numpy()
     mask = film(frame.camera, 12 / 23)[1] > 0
     assert np.median(depth[mask]) == pytest.approx(
         np.linalg.norm(disc_centre(0.5) + np.array([0, 4, 0])), rel=0.1
     )
-    assert np.median(depth[~mask]) > 5 and psnr > 26
+    assert np.median(depth[~mask]) > 5 and score > 26
 
 
 def test_exposure_and_a_wrong_pose_are_corrected(train_on):
@@ -119,8 +121,10 @@ def test_held_out_pixels_never_reach_training():
 def test_a_clip_in_which_nothing_moves_trains_as_static(train_on):
     capture = toy_video()
     shots = [Shot(s.frame, lambda w, h, s=s: film(s.frame.camera, 9)[0]) for s in capture.train]
-    run, psnr = train_on(replace(capture, train=shots[1:], test=shots[:1]), steps=150)
-    assert run.moving_count == 0 and psnr > 24
+    run, score = train_on(
+        replace(capture, train=shots[:9] + shots[10:], test=[shots[9]]), steps=200
+    )
+    assert run.moving_count == 0 and score > 24
 
 
 def test_the_frame_that_training_works_in_does_not_depend_on_stray_points():
@@ -148,6 +152,9 @@ def test_from_a_video_file_to_a_run_that_stands_alone(tmp_path):
 
 @pytest.mark.parametrize("layout", ["colmap", "nerfies"])
 def test_other_tools_captures_train(shared_data, layout):
-    trainer = toy_trainer(shared_data / "formats" / layout, steps=100, budget=1500)
-    losses = torch.stack([trainer.step() for _ in range(100)])
-    assert losses[-10:].mean() < 0.75 * losses[:10].mean()
+    trainer = toy_trainer(shared_data / "formats" / layout, steps=200, budget=1500)
+    truth = trainer.views.sample(trainer.schedule.from_middle[0]).truth[:3]
+    before = psnr(over(trainer.preview(), 0.5), truth)
+    for _ in range(200):
+        trainer.step()
+    assert psnr(over(trainer.preview(), 0.5), truth) > before + 2

@@ -136,6 +136,14 @@ def test_a_dataset_cannot_name_a_file_on_another_computer(toy_dataset, tmp_path)
         describe(index)
 
 
+def test_a_run_cannot_name_a_source_on_another_computer(tiny_run, toy_dataset, tmp_path):
+    theirs = shutil.copytree(tiny_run, tmp_path / "theirs")
+    edit_json(theirs / "run.json", lambda run: run["source"].update(path=r"\\nowhere.invalid\a\b"))
+    with pytest.raises(GeodgsError, match="another computer"):
+        evaluate_run(load_run(theirs))
+    assert evaluate_run(load_run(theirs), source=toy_dataset)["psnr"] > 20
+
+
 def test_a_newer_bake_is_refused_by_every_reader(theirs, tmp_path):
     run = load_run(theirs)
     bake(run, tmp_path / "b")

@@ -11,7 +11,8 @@ from geodgs.kernels import forced_backend
 from geodgs.kernels.pair_room import PairRoom
 from geodgs.look import Look, ScreenFilter
 from geodgs.render import View, rasterize
-from reference import look_at, random_splats
+from geodgs.render.rasterizer import project_and_shade
+from reference import look_at, random_splats, rotation_matrices
 
 EYE = (2.5, -2.6, 1.7)
 
@@ -154,3 +155,37 @@ def test_pairs_that_do_not_fit_give_no_gradient_until_the_room_has_grown(gpu):
     assert not gradient(room).any()
     room.settle()
     torch.testing.assert_close(gradient(room), gradient(None))
+
+
+def test_the_slant_is_the_spread_of_the_depth_at_which_rays_meet_the_densest_point():
+    splats, camera = random_splats(40, 3, sigma=0.01, spread=0.05), look_at((4, 1, 2), 64, 64)
+    view = View.of(camera, torch.device("cpu"))
+    slants = project_and_shade(splats, view, LOOKS["blender"])[3][0]
+    axes = rotation_matrices(splats.rotation.double()) * splats.log_scale.T.exp()[:, None]
+    noise = torch.randn(40, 20_000, 3, generator=torch.Generator().manual_seed(0)).double()
+    centres = splats.position.T[:, None] - torch.tensor(camera.position)
+    rays = centres + noise @ axes.mT
+    weighted = rays @ (axes @ axes.mT).inverse()
+    along = (weighted * centres).sum(2) / (weighted * rays).sum(2)
+    depths = along * (rays @ torch.tensor(camera.forward))
+    torch.testing.assert_close(slants.double(), depths.std(1), rtol=0.03, atol=3e-4)
+
+
+def test_order_noise_swaps_slanted_splats_but_not_spheres():
+    view = View.of(look_at((4, 0, 0), 16, 16), torch.device("cpu"))
+    pair = random_splats(2, 0, sigma=0.4, spread=0.01, opacity=5)
+    spheres = replace(pair, log_scale=torch.full((3, 2), -1.0))
+    for splats, changes in (pair, True), (spheres, False):
+        first, second = (
+            rasterize(splats, view, LOOKS["blender"], order_noise=torch.tensor([s, -s])).blended
+            for s in (1.0, -1.0)
+        )
+        torch.testing.assert_close(first[3], second[3])
+        assert torch.equal(first, second) != changes
+
+
+def test_a_doubled_view_is_the_same_camera_at_twice_the_size():
+    camera, cpu = look_at((3, 1, 2), 31, 20, cx=11.0, fy=50.0), torch.device("cpu")
+    doubled = View.of(camera, cpu, (3, 2, 20, 17)).doubled()
+    expected = View.of(camera.resized(62, 40), cpu, (6, 4, 40, 34))
+    torch.testing.assert_close(vars(doubled), vars(expected))

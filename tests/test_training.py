@@ -25,7 +25,20 @@ def test_it_learns_the_scene_in_both_appearances(tiny_run):
     assert evaluate_run(run)["psnr"] > 29
     assert evaluate_run(run, target="viewer")["psnr"] > 28
     assert not torch.equal(run.splats(0, "viewer").sh_dc, run.splats(0, "blender").sh_dc)
-    assert torch.equal(run.splats(0, "viewer").position, run.splats(0, "blender").position)
+    shifts = (run.splats(0, "viewer").position - run.splats(0, "blender").position).norm(dim=0)
+    assert 0 < shifts.max() < 0.5 * 4 / run.frames[0].camera.fx  # half a pixel
+
+
+def test_a_finished_run_stores_its_appearances_as_halves_and_loses_nothing(toy_dataset, tmp_path):
+    trained = train_run(toy_dataset, tmp_path / "run", steps=20, **QUICK)
+    stored = load_file(trained.folder / "model.safetensors")
+    assert stored["gaussians.viewer_sh_rest"].dtype == torch.float16
+    assert stored["gaussians.position"].dtype == torch.float32
+    for target in LOOKS:
+        ours, loaded = (
+            vars(run.splats(1, target)) for run in (trained, load_run(trained.folder, "cpu"))
+        )
+        torch.testing.assert_close(loaded, ours, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("index", [0, 11, 23])
@@ -87,7 +100,7 @@ def test_units_and_a_far_origin_change_nothing(tmp_path):
     scores = []
     for i, (scale, offset) in enumerate([(1, 0), (0.01, 0), (100, 1e6)]):
         source = write_toy_dataset(tmp_path / f"data{i}", scale=scale, offset=offset)
-        run = train_run(source, tmp_path / f"run{i}", steps=150, **QUICK)
+        run = train_run(source, tmp_path / f"run{i}", steps=200, **QUICK)
         scores.append(evaluate_run(run)["psnr"])
         frame = run.frames[0]
         rendering = run.render(frame.camera, frame.time, depth=True)

@@ -5,13 +5,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from geodgs.errors import GeodgsError
+from geodgs.files import is_on_another_computer
 from geodgs.limits import require_within
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif"}
@@ -95,9 +96,7 @@ def list_images(folder: Path) -> list[Path]:
 
 def listed_path(folder: Path, name: str) -> Path:
     """The file that a dataset names, perhaps with Windows' separators or macOS's accents."""
-    server = PureWindowsPath(name).drive.lower()
-    if server.startswith("\\\\") and server != folder.absolute().drive.lower():
-        # Merely looking there would make Windows send the user's credentials.
+    if is_on_another_computer(name, folder):
         raise GeodgsError(f"the dataset in {folder} names a file on another computer: {name}")
     path = folder / name.replace("\\", "/")
     spellings = (folder / normalize(form, name).replace("\\", "/") for form in ("NFC", "NFD"))

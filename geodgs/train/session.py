@@ -86,6 +86,7 @@ def train_run(
             record = read_record(folder)
             asked = {name: getattr(config, name) for name in settings} | selection
             _check_same(record, source, asked | ({"preset": preset} if preset else {}))
+            record.source.locate(folder, source, selection.get("masks"), selection.get("cameras"))
             capture = read(record.source.selection)
             trainer, losses = _resume(folder, record, capture, torch_device, prepare)
         else:
@@ -94,6 +95,7 @@ def train_run(
                 fingerprint=source_fingerprint(source),
                 selection=validate(Selection, request.selection, "bad option"),
             )
+            origin.locate(folder, source, selection.get("masks"), selection.get("cameras"))
             losses = []
             record, trainer, capture = _start(folder, origin, request, read, torch_device, prepare)
         if trainer.steps_done < record.total_steps:
