@@ -170,6 +170,15 @@ def test_stopping_saves(toy_dataset, tmp_path, how):
     assert load_run(tmp_path / "run").steps_done >= first["step"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
+def test_loading_the_camera_solve_leaves_sigterm_to_us():
+    code = (
+        "import signal; signal.signal(signal.SIGTERM, lambda *_: print('saved'));"
+        "import geodgs.capture.solve; signal.raise_signal(signal.SIGTERM)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "saved\n"
+
+
 def test_the_parents_death_saves_and_stops(toy_dataset, tmp_path):
     code = "import subprocess, sys; subprocess.run(sys.argv[1:])"
     command = [sys.executable, "-c", code, *endless(toy_dataset, tmp_path / "run")]

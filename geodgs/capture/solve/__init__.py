@@ -1,6 +1,8 @@
 """The camera solve: is the camera fixed, turning or travelling, and where is it in each frame?"""
 
 import logging
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,6 +32,10 @@ _MAX_ERROR_PX = 1.5
 _MIN_POINTS = 50
 _FOCAL_RANGE = 0.2, 12  # times the long side
 _log = logging.getLogger(__name__)
+
+# Importing pycolmap has just put a crash report in place of the program's own SIGTERM handler.
+if threading.current_thread() is threading.main_thread():
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 
 
 @dataclass(frozen=True)
