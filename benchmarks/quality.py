@@ -1,6 +1,6 @@
 """Train and score sources one at a time through the command line, and print a table.
 
-    python benchmarks/quality.py draft dnerf/mutant dnerf/hellwarrior
+    python benchmarks/quality.py draft,standard,high dnerf/mutant dnerf/hellwarrior
     python benchmarks/quality.py standard clip.mp4 -- --holdout 8
 
 Options after `--` go to `geodgs train`. Each row is kept in runs/quality/ with its commit, and is
@@ -77,6 +77,7 @@ def measure(source: Path, folder: Path, options: list[str]) -> dict[str, Any]:
         "viewer psnr": round(scores["viewer"]["psnr"], 2),
         "subject psnr": subject_psnr(run),
         "seconds": round(seconds),
+        "threads": torch.get_num_threads(),
         "peak GB": round(peak / 1e9, 2),
         "gaussians": len(run.model),
         "MB": round((folder / MODEL_NAME).stat().st_size / 1e6, 1),
@@ -91,20 +92,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("preset")
+    parser.add_argument("presets", help="separated by commas")
     parser.add_argument("sources", nargs="+", type=Path)
     parser.add_argument("--folder", type=Path, default=Path("runs/quality"))
     arguments = parser.parse_args(words[:cut])
-    options, rows = ["--preset", arguments.preset, *words[cut + 1 :]], []
-    for source in arguments.sources:
-        key = hashlib.sha256(repr([source.resolve(), options]).encode()).hexdigest()[:6]
-        folder = arguments.folder / f"{source.stem}-{arguments.preset}-{key}"
-        if not (stored := folder / "row.json").exists():
-            stored.write_text(json.dumps(measure(source, folder, options)))
-        rows.append(json.loads(stored.read_text()))
-    for cells in rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows):
-        print("|", " | ".join(map(str, cells)), "|")
-    print(f"mean PSNR {fmean(row['psnr'] for row in rows):.2f} dB")
+    for preset in arguments.presets.split(","):
+        options, rows = ["--preset", preset, *words[cut + 1 :]], []
+        for source in arguments.sources:
+            key = hashlib.sha256(repr([source.resolve(), options]).encode()).hexdigest()[:6]
+            folder = arguments.folder / f"{source.stem}-{preset}-{key}"
+            if not (stored := folder / "row.json").exists():
+                stored.write_text(json.dumps(measure(source, folder, options)))
+            rows.append(json.loads(stored.read_text()))
+        for cells in rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows):
+            print("|", " | ".join(map(str, cells)), "|")
+        print(f"{preset}: mean PSNR {fmean(row['psnr'] for row in rows):.2f} dB\n", flush=True)
 
 
 if __name__ == "__main__":
