@@ -22,6 +22,7 @@ class Look(Record):
 
 
 LOOKS: dict[Target, Look] = {
-    "blender": Look(blending="linear", screen_filter=ScreenFilter(variance=0.1, compensated=True)),
+    # About the variance of Cycles' filter at a width of one pixel.
+    "blender": Look(blending="linear", screen_filter=ScreenFilter(variance=0.07, compensated=True)),
     "viewer": Look(blending="srgb", screen_filter=ScreenFilter(variance=0.3, compensated=False)),
 }

@@ -162,8 +162,8 @@ VIDEO_PRESETS: dict[str, dict[str, Any]] = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
-    "standard": _FAST | {"steps": 17_000, "budget": 26_000, "sh_degree": 2, "nodes": 700},
-    "high": _FAST | {"steps": 36_000, "budget": 40_000, "sh_degree": 2, "nodes": 900},
+    "standard": _FAST | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700},
+    "high": _FAST | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"
