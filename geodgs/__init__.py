@@ -1,5 +1,6 @@
 """Footage in, animated Gaussian splats out. docs/python.md describes this API."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from geodgs.run import Run, load_run
     from geodgs.splats import Splats
     from geodgs.train.session import train_run
+
+# Read when torch loads. By default OpenMP's threads spin for so long that training crawls
+# whenever another program, such as Blender, takes one of the cores.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 __all__ = [
     "LOOKS",

@@ -1,6 +1,7 @@
 """The `geodgs` command, as a user or the add-on runs it."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -177,6 +178,14 @@ def test_loading_the_camera_solve_leaves_sigterm_to_us():
         "import geodgs.capture.solve; signal.raise_signal(signal.SIGTERM)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "saved\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP is torch's on Linux")
+def test_torchs_threads_do_not_spin_for_long():
+    environment = {k: v for k, v in os.environ.items() if k != "GOMP_SPINCOUNT"}
+    environment["OMP_DISPLAY_ENV"] = "verbose"
+    shown = subprocess.run([*COMMAND, "doctor"], env=environment, capture_output=True, text=True)
+    assert "GOMP_SPINCOUNT = '1000'" in shown.stderr
 
 
 def test_the_parents_death_saves_and_stops(toy_dataset, tmp_path):

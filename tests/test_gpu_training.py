@@ -29,12 +29,10 @@ TINY = {"steps": 100, "warm_up": 0, "views_per_encoding": 2, "budget": 1}
 def test_training_steps_match_the_cpu(speck, gpu):
     def train(backend, device):
         trainer = toy_trainer(speck, device=device, mixed_precision=False, soap=False, **TINY)
-        for name, value in trainer.model.gaussians.items():  # spheres have no rotation gradient
-            value.data += (
-                0.1
-                * torch.sin(torch.arange(value.numel())).view_as(value).to(device)
-                * ("log" in name)
-            )
+        # Spheres have no rotation gradient, and nodes that move alike give none to the anchors.
+        model = trainer.model
+        for value in model.gaussians["log_scale"], model.deformation.decoder.head.weight:
+            value.data += 0.1 * torch.sin(torch.arange(value.numel())).view_as(value).to(device)
         with forced_backend(backend):
             losses = torch.stack([trainer.step() for _ in range(4)]).cpu()
         return losses, {
