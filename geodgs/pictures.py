@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
 from geodgs.files import atomic_path
@@ -13,9 +14,9 @@ _CAPTION_HEIGHT = 22
 _ERROR_GAIN = 4
 
 
-def save_png(picture: Image.Image, path: Path) -> None:
+def save_png(picture: Image.Image, path: Path, text: PngInfo | None = None) -> None:
     with atomic_path(path) as partial:
-        picture.save(partial, "PNG", compress_level=1)
+        picture.save(partial, "PNG", compress_level=1, pnginfo=text)
 
 
 def stacked(rows: Sequence[Image.Image]) -> Image.Image:

@@ -19,6 +19,7 @@ from geodgs.errors import GeodgsError
 from geodgs.files import atomic_path, remove_partials
 from geodgs.image_ops import over, to_pixels
 from geodgs.look import Target
+from geodgs.pictures import save_png
 from geodgs.progress import Progress, Reporter
 from geodgs.run import Run
 
@@ -86,8 +87,7 @@ def _write_video(images: Iterable[Tensor], path: Path, fps: float, grey: float) 
 def _save_signed(pixels: np.ndarray, path: Path) -> None:
     text = PngImagePlugin.PngInfo()
     text.add_text("Software", _SIGNATURE)
-    with atomic_path(path) as partial:
-        Image.fromarray(pixels).save(partial, "PNG", compress_level=1, pnginfo=text)
+    save_png(Image.fromarray(pixels), path, text)
 
 
 def _is_signed(path: Path) -> bool:

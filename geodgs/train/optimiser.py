@@ -27,7 +27,7 @@ class Optimiser:
             "opacity_logit": (config.opacity_rate, fading),
             "sh_dc": (config.colour_rate, fading),
             "sh_rest": (config.sh_rate, fading),
-            "own_shift": (config.shift_rate * extent, 1),
+            "own_shift": (config.shift_rate * extent, 1),  # before "shift", which also ends it
             "own_stretch": (config.stretch_rate, 1),
             "network": (config.network_rate, config.network_decay),
             "turn": (config.pose_rate, fading),
