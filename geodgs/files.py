@@ -60,14 +60,14 @@ def read_json(path: Path) -> Any:
 
 
 def read_document(path: Path, format_name: str, version: int) -> dict[str, Any]:
-    """A JSON file's content, less the format and version that it must have."""
+    """A JSON file's content, less its format and version, which may be an earlier one."""
     data = read_json(path)
     if not isinstance(data, dict) or data.pop("format", None) != format_name:
         raise GeodgsError(f"{path} is not a {format_name} file")
-    if (found := data.pop("version", None)) != version:
+    if (found := data.pop("version", None)) not in range(1, version + 1):
         advice = ": upgrade geodgs" if isinstance(found, int) and found > version else ""
         raise GeodgsError(
-            f"{path} has format version {found!r}, and this geodgs reads version {version}{advice}"
+            f"{path} has format version {found!r}, and this geodgs reads up to {version}{advice}"
         )
     return data
 

@@ -10,7 +10,7 @@ import torch
 
 from geodgs.camera import Camera
 from geodgs.capture import Frame
-from geodgs.capture.normalisation import NEAR
+from geodgs.capture.normalisation import CAMERA_DISTANCE, NEAR
 from geodgs.devices import choose_device
 from geodgs.errors import GeodgsError
 from geodgs.look import LOOKS, Target
@@ -88,7 +88,7 @@ class Run:
             times, weights = cubic_weights(self._knots, times[0])
         t = torch.tensor(times, dtype=torch.float32, device=self.model.device)
         splats = self.model.splats(self.model.pose(self._features, t, weights), target)
-        return Splats(*(rows.detach() for rows in vars(splats).values()))
+        return Splats(*(rows.detach() for rows in vars(splats).values())).thickened(CAMERA_DISTANCE)
 
     def splats(self, time: float, target: Target = "blender") -> Splats:
         """In the same order at every time. Outside the trained range, the ends are held."""

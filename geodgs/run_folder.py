@@ -42,7 +42,7 @@ class Source(Record):
 
 class RunRecord(Document):
     FORMAT: ClassVar[str] = "geodgs-run"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     id: str
     source: Source
@@ -117,6 +117,9 @@ def read_checkpoint(folder: Path, record: RunRecord, with_training: bool = False
         raise GeodgsError(f"{path} is damaged: {error}") from error
     if not _are_finite(checkpoint.model):
         raise GeodgsError(f"{path} is damaged: it holds numbers that are not finite")
+    for name in [name for name in checkpoint.model if name.endswith("_own_shift")]:
+        unturned = checkpoint.model[name].new_zeros(checkpoint.model[name].shape)
+        checkpoint.model.setdefault(name.replace("shift", "turn"), unturned)  # format 1 had none
     return checkpoint
 
 

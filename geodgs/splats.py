@@ -1,12 +1,14 @@
 """A set of Gaussian splats at one moment."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from geodgs.kernels.fused import Rows, fused
 from geodgs.model import rotations
+
+_THINNEST = 1e-5  # of a ray's length: about a hundred of float32's steps
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,19 @@ class Splats:
     def quat_wxyz(self) -> Tensor:
         """(4, N) unit quaternions."""
         return _to_quaternion(self.rotation)[0]
+
+    def thickened(self, eye_distance: float) -> "Splats":
+        """For a ray tracer in float32, about that far from the origin: it misses a thinner disc."""
+        (log_scale,) = _thicken(self.position, self.log_scale, eye_distance=eye_distance)
+        return replace(self, log_scale=log_scale)
+
+
+@fused
+def _thicken(position: Rows, log_scale: Rows, *, eye_distance: float) -> list[Rows]:
+    floor = (_THINNEST * (eye_distance + rotations.dot(position, position).sqrt())).log()
+    # Only the shortest axis grows, and only to the next, so that what is hidden stays hidden.
+    others = [log_scale[i - 1].clamp_max(log_scale[i - 2]) for i in range(3)]
+    return [[s.clamp_min(floor.clamp_max(o)) for s, o in zip(log_scale, others, strict=True)]]
 
 
 @fused

@@ -54,10 +54,14 @@ def rotation_matrix(rotation: Rows) -> Matrix:
     return [first, second, cross(first, second)]
 
 
+def first_columns(rotation: Rows) -> Matrix:
+    """Two of them, which need not be orthonormal."""
+    return rotation_matrix(rotation)[:2] if len(rotation) == 4 else [rotation[:3], rotation[3:]]
+
+
 def rotated(matrix: Matrix, rotation: Rows) -> Rows:
     """`matrix` times the stored rotation, in six rows."""
-    columns = rotation_matrix(rotation) if len(rotation) == 4 else [rotation[:3], rotation[3:]]
-    return [*times(matrix, columns[0]), *times(matrix, columns[1])]
+    return [x for column in first_columns(rotation) for x in times(matrix, column)]
 
 
 def quat_wxyz(matrix: Matrix) -> Rows:

@@ -11,13 +11,13 @@ from geodgs.look import LOOKS, Target
 from geodgs.model.config import ModelConfig
 from geodgs.model.corrections import Corrections
 from geodgs.model.deformation import Deformation, Pose
-from geodgs.model.rotations import IDENTITY, plus, rotation_matrix, times
+from geodgs.model.rotations import IDENTITY, first_columns, plus, rotation_matrix, times
 from geodgs.splats import Splats
 
 GEOMETRY = ("position", "rotation", "log_scale")
 APPEARANCE = ("opacity_logit", "sh_dc", "sh_rest")
 # The second appearance has another screen filter, and makes up for it along each Gaussian's axes.
-REFIT = ("own_shift", "own_stretch")
+REFIT = ("own_shift", "own_turn", "own_stretch")
 
 
 def gaussian_rows(config: ModelConfig, targets: list[Target]) -> dict[str, int]:
@@ -35,9 +35,15 @@ def gaussian_rows(config: ModelConfig, targets: list[Target]) -> dict[str, int]:
 
 @fused
 def _refit(
-    position: Rows, rotation: Rows, log_scale: Rows, shift: Rows, stretch: Rows
+    position: Rows, rotation: Rows, log_scale: Rows, shift: Rows, turn: Rows, stretch: Rows
 ) -> list[Rows]:
-    return [plus(position, times(rotation_matrix(rotation), shift)), plus(log_scale, stretch)]
+    x, y, z = axes = rotation_matrix(rotation)
+    first, second = first_columns(rotation)
+    turned = [
+        *plus(first, times([y, z], [turn[2], -turn[1]])),
+        *plus(second, times([x, z], [-turn[2], turn[0]])),
+    ]
+    return [plus(position, times(axes, shift)), turned, plus(log_scale, stretch)]
 
 
 class SceneModel(nn.Module):
@@ -58,13 +64,14 @@ class SceneModel(nn.Module):
         self.gaussians = cast(Any, nn.ParameterDict(own))
         self.deformation = None if config.motion == "none" else Deformation(config)
         self.corrections: Corrections | None = None
+        self._is_rounded = False
         self.subject_count = self.moving_count = len(self) if self.deformation else 0
 
     def tensors(self) -> dict[str, Tensor]:
         counts = torch.tensor([self.subject_count, self.moving_count], device="cpu")
         tensors = self.state_dict() | {"layer_ends": counts}
-        halves = {f"gaussians.{name}": rows.half() for name, rows in self._appearances().items()}
-        return tensors | {k: half for k, half in halves.items() if (half == tensors[k]).all()}
+        halves = self._appearances() if self._is_rounded else {}
+        return tensors | {f"gaussians.{name}": rows.half() for name, rows in halves.items()}
 
     def _appearances(self) -> dict[str, Tensor]:
         return {k: rows.detach() for k, rows in self.gaussians.items() if k.startswith((*LOOKS,))}
@@ -73,6 +80,7 @@ class SceneModel(nn.Module):
         """To half precision, in which `tensors` then gives them."""
         for rows in self._appearances().values():
             rows.copy_(rows.half())
+        self._is_rounded = True
 
     @classmethod
     def restore(
@@ -160,5 +168,5 @@ class SceneModel(nn.Module):
         position, rotation, log_scale = pose[:3]
         if target != self.config.appearance:
             changes = (self.gaussians[f"{target}_{name}"] for name in REFIT)
-            position, log_scale = _refit(position, rotation, log_scale, *changes)
+            position, rotation, log_scale = _refit(position, rotation, log_scale, *changes)
         return Splats(position, rotation, log_scale, *appearance)

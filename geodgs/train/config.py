@@ -32,6 +32,10 @@ class TrainConfig(ModelConfig):
 
     ssim_weight: Share = 0.2
     grey_ssim: bool = False  # on the mean of the channels, for a third of the cost
+    # From that moment, and for the second appearance, this times the squared error replaces L1.
+    # By then what is left is a few large errors at edges. Any earlier, it slows the motion's fit.
+    squared_weight: NonNegativeFloat = 0
+    squared_from: Share = 1
     motion_weight: NonNegativeFloat = 0.01
     rigidity_weight: NonNegativeFloat = 0  # for nodes
     outline_weight: NonNegativeFloat = 0  # for pictures with alpha, until growth ends
@@ -51,6 +55,8 @@ class TrainConfig(ModelConfig):
     sh_rate: PositiveFloat = 1.25e-4
     anchor_rate: PositiveFloat = 1e-3
     shift_rate: PositiveFloat = 6e-5  # for the second appearance; times the scene's extent
+    turn_rate: NonNegativeFloat = 0  # for the second appearance
+    sh_rate_gain: PositiveFloat = 1  # for the second appearance
     stretch_rate: PositiveFloat = 0.03  # for the second appearance
     pose_rate: NonNegativeFloat = 0
     exposure_rate: NonNegativeFloat = 0
@@ -98,7 +104,11 @@ _FAST: dict[str, Any] = {
     "window_until": 0.3,
     "coarse_until": 0.3,
     "sh_degree_every": 0.2,
-    "second_appearance": 0.1,
+    "second_appearance": 0.15,
+    "squared_weight": 60,
+    "squared_from": 0.93,
+    "turn_rate": 0.015,
+    "sh_rate_gain": 4,
     "shuffle_from": 0.5,
     "supersample_from": 0.8,
     "motion_weight": 0.001,
@@ -135,6 +145,9 @@ _VIDEO: dict[str, Any] = {
     "warm_up": 0,
     "window_until": 0,
     "second_appearance": 0.05,
+    "squared_weight": 0,
+    "turn_rate": 0,
+    "sh_rate_gain": 1,
     "shuffle_from": 0.3,
     "supersample_from": 1,  # few splats are smaller than a pixel of real footage
     "motion_weight": 0.01,
@@ -162,8 +175,10 @@ VIDEO_PRESETS: dict[str, dict[str, Any]] = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
-    "standard": _FAST | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700},
-    "high": _FAST | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900},
+    "standard": _FAST
+    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
+    "high": _FAST
+    | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"

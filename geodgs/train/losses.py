@@ -34,12 +34,15 @@ def _compare(
     linear: bool,
     fourth: Fourth,
     grey: bool,
+    squared_weight: float,
 ) -> list[Rows]:
     alpha = blended[-1]
     colour = [c * alpha for c in straight_srgb(blended, linear)] if linear else blended[:3]
     x = [g * c + (1 - alpha) * b for g, c, b in zip(gain, colour, background, strict=True)]
     y = [c + (1 - truth[3]) * b for c, b in zip(truth[:3], background, strict=True)]
     errors = [(a - b).abs() for a, b in zip(x, y, strict=True)]
+    if squared_weight:
+        errors = [squared_weight * error * error for error in errors]
     if fourth == "subject":
         errors.append(_MASK_WEIGHT * (blended[3] - truth[4]).abs())
     elif fourth == "movers":
@@ -65,12 +68,19 @@ def photometric_error(
     ssim_weight: float,
     fourth: Fourth = None,
     grey_ssim: bool = False,
+    squared_weight: float = 0,
 ) -> Tensor:
     """The sum over pixels, against premultiplied RGBA, with both on the same background colour."""
     linear = rendering.look.blending == "linear"
     planes = rendering.blended.flatten(1), truth.flatten(1)
     moments, error = _compare(
-        *planes, background, gain, linear=linear, fourth=fourth, grey=grey_ssim
+        *planes,
+        background,
+        gain,
+        linear=linear,
+        fourth=fourth,
+        grey=grey_ssim,
+        squared_weight=squared_weight,
     )
     means = ssim.local_means(moments.view(-1, *truth.shape[1:]))
     return _mix(means.flatten(1), error, ssim_weight=ssim_weight)[0].sum()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from geodgs.look import LOOKS
 from geodgs.model.scene import SceneModel
 from geodgs.train.config import TrainConfig
 from geodgs.train.soap import Soap
@@ -19,7 +20,7 @@ class Optimiser:
     def __init__(self, model: SceneModel, config: TrainConfig, extent: float) -> None:
         self.model, self.config = model, config
         fading = config.attribute_decay
-        self._rates = {  # by the end of a parameter's name: the first rate, and its final share
+        self._rates = {  # by a parameter's name, less its target: the first rate, and its final share
             "position": (config.position_rate * extent, config.position_decay),
             "rotation": (config.rotation_rate, fading),
             "log_scale": (config.scale_rate, fading),
@@ -27,7 +28,8 @@ class Optimiser:
             "opacity_logit": (config.opacity_rate, fading),
             "sh_dc": (config.colour_rate, fading),
             "sh_rest": (config.sh_rate, fading),
-            "own_shift": (config.shift_rate * extent, 1),  # before "shift", which also ends it
+            "own_shift": (config.shift_rate * extent, 1),
+            "own_turn": (config.turn_rate, 1),
             "own_stretch": (config.stretch_rate, 1),
             "network": (config.network_rate, config.network_decay),
             "turn": (config.pose_rate, fading),
@@ -48,7 +50,10 @@ class Optimiser:
         self.adam = torch.optim.Adam(groups, eps=1e-15, fused=True)
 
     def _group(self, name: str, parameters: list[Any]) -> dict[str, Any]:
-        rate, decay = next(value for kind, value in self._rates.items() if name.endswith(kind))
+        target, _, kind = name.partition("_")
+        rate, decay = self._rates[kind if target in LOOKS else name]
+        if kind == "sh_rest" and target != self.config.appearance:
+            rate *= self.config.sh_rate_gain
         return {"params": parameters, "name": name, "rate": rate, "decay": decay}
 
     def step(

@@ -72,6 +72,9 @@ class Schedule:
         is_late = self.step_at(self.config.supersample_from) <= step < self.config.steps
         return is_late and step % 4 != 3
 
+    def squared_weight(self, step: int) -> float:
+        return self.config.squared_weight if step >= self.step_at(self.config.squared_from) else 0
+
     def sh_degree(self, step: int) -> int:
         return min(step // max(self.step_at(self.config.sh_degree_every), 1), self.config.sh_degree)
 

@@ -6,7 +6,7 @@ import torch
 
 from geodgs.look import LOOKS, Target
 from geodgs.model.deformation import Pose
-from geodgs.model.scene import APPEARANCE, SceneModel
+from geodgs.model.scene import APPEARANCE, REFIT, SceneModel
 from geodgs.render import View
 from geodgs.render.rasterizer import project_and_shade
 from geodgs.train.optimiser import Optimiser
@@ -27,7 +27,7 @@ def start_second_appearance(
     excess = wider * (torch.stack(pixels).median(0).values / gaussians["log_scale"].exp()).square()
     stretch = 0.5 * (1 - excess).clamp_min(_SMALLEST_VARIANCE).log()
     start = {name: gaussians[f"{first}_{name}"].clone() for name in APPEARANCE}
-    start |= {"own_shift": torch.zeros_like(stretch), "own_stretch": stretch}
+    start |= {name: torch.zeros_like(stretch) for name in REFIT} | {"own_stretch": stretch}
     for name, rows in start.items():
         optimiser.add_gaussian_parameter(f"{second}_{name}", rows)
 

@@ -146,6 +146,7 @@ class Trainer:
             self.config.ssim_weight,
             fourth,
             self.config.grey_ssim,
+            self.schedule.squared_weight(self.steps_done),
         )
         return error / (sample.whole_size[0] * sample.whole_size[1]), rendering
 
