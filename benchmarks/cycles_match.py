@@ -5,6 +5,9 @@
 The run is baked as the panel bakes it, imported, set up as a shot, saved, and rendered without
 the add-on. The bake's frames are a few of the run's test frames, or of its training frames if it
 has none, and Cycles sees them through the imported camera.
+
+Cycles renders each frame twice, with half of the samples and different seeds. The two errors share
+only what more samples would not remove, so their product gives the converged score.
 """
 
 import argparse
@@ -69,24 +72,23 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bake(run, Path(scratch, "bake"), file_format="usd")
         blender = Blender.install(find_blender_python(arguments.blender), Path(scratch, "blender"))
-        views = [(index, None) for index in range(len(chosen))]
-        images = blender.render_bake(Path(scratch, "bake"), views, arguments.samples)
+        views = [(index, None) for index in range(len(chosen)) for _ in range(2)]
+        images = blender.render_bake(Path(scratch, "bake"), views, arguments.samples // 2)
 
-    print(
-        "| Frame | Ours, dB | Cycles, dB | Cycles against ours, dB | Misalignment, px | At worst |"
-    )
-    print("|---" * 6 + "|")
-    line = "| {} | {:.2f} | {:.2f} | {:.2f} | {:.3f} | {:.3f} |"
+    print("| Frame | Ours, dB | Cycles | Converged | Against ours | Misalignment, px | At worst |")
+    print("|---" * 7 + "|")
+    line = "| {} | {:.2f} | {:.2f} | {:.2f} | {:.2f} | {:.3f} | {:.3f} |"
     rows, pictures = [], []
-    for i, frame, image in zip(chosen, run.frames, images, strict=True):
+    for i, frame, *halves in zip(chosen, run.frames, images[::2], images[1::2], strict=True):
         truth = over(from_pixels(shots[int(i)].pixels(), torch.device("cpu")), 1)
-        height, width = image.shape[:2]
+        height, width = halves[0].shape[:2]
         top, left = (truth.shape[1] - height) // 2, (truth.shape[2] - width) // 2
         truth = truth[:, top : top + height, left : left + width]
         # Both at the bake's one exposure, not at the frame's own.
         ours = over(run.render(frame.camera, frame.time, "blender").rgba.clamp(0, 1), 1)
-        cycles = over(torch.from_numpy(image.copy()).permute(2, 0, 1), 1)
-        scores = psnr(ours, truth), psnr(cycles, truth), psnr(cycles, ours)
+        a, b = (over(torch.from_numpy(half.copy()).permute(2, 0, 1), 1) for half in halves)
+        cycles, converged = (a + b) / 2, -10 * float(((a - truth) * (b - truth)).mean().log10())
+        scores = psnr(ours, truth), psnr(cycles, truth), converged, psnr(cycles, ours)
         rows.append((*scores, *misalignment(ours, cycles)))
         pictures.append(comparison(ours, cycles, "ours"))
         print(line.format(frame.source_index, *rows[-1]))

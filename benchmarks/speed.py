@@ -1,7 +1,7 @@
 """Time each feature on a usual input, and with ten times the frames, pixels or Gaussians.
 
     python benchmarks/speed.py           the table: seconds, and the process's peak memory
-    python benchmarks/speed.py --long    the peak memory of training on 1,500 frames of 1080p
+    python benchmarks/speed.py --long    1,500 frames of 1080p: each stage's time, and peak memory
 
 The footage is the example clip. Its Gaussians are random and all move, so that their number is
 exact. Every CLI row includes the start of Python and torch.
@@ -17,11 +17,13 @@ import sys
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -200,6 +202,31 @@ def through_blender(case: Case, blender: Blender) -> dict[str, Cost]:
     return blender.call("timing.import_each", bakes=bakes, python=sys.executable)
 
 
+def long_clip(case: Case) -> None:
+    """Work is kept between reports, so the longest silence bounds what a kill would lose."""
+    import geodgs
+
+    case.write_footage()
+    reports: list[tuple[str, float]] = []
+    train = partial(
+        geodgs.train_run,
+        case.folder / "clip.mp4",
+        case.folder / "run",
+        frames="::1",
+        max_size=case.width,
+        steps=100,
+        report=lambda progress: reports.append((progress.stage, time.perf_counter())),
+    )
+    seconds, peak = measure(train, psutil.Process())
+    gaps = defaultdict(list)
+    for (stage, start), (_, end) in pairwise(reports):
+        gaps[stage].append(end - start)
+    print("| Stage | Seconds | Longest silence |\n|---|---|---|")
+    for stage, waits in gaps.items():
+        print(f"| {stage} | {sum(waits):.0f} | {max(waits):.0f} |")
+    print(f"\n{seconds:.0f} s in all, and {peak / 1e3:.1f} GB of memory")
+
+
 def print_table(columns: dict[str, dict[str, Cost]]) -> None:
     print("| Feature | " + " | ".join(columns) + " |\n" + "|---" * (len(columns) + 1) + "|")
     for name in next(iter(columns.values())):
@@ -224,11 +251,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
         scratch, times = Path(name).resolve(), arguments.times
         if arguments.long:
-            (long := Case(scratch / "long", 1500, 1920, 0)).write_footage()
-            print_table(
-                {"1,500 frames": {"CLI: train": command(*long.train_words({"steps": 100}))}}
-            )
-            return
+            return long_clip(Case(scratch / "long", 1500, 1920, 0))
         usual = Case(scratch / "usual", arguments.frames, arguments.width, arguments.gaussians)
         wider = 2 * round(usual.width * times**0.5 / 2)
         cases = {

@@ -16,7 +16,7 @@ def write_masks(
 ) -> Steps:
     """`frames` maps each source index to the scene frame that the mask was drawn on."""
     folder.mkdir(exist_ok=True)
-    for stale in folder.glob("mask_*.png"):
+    for stale in folder.glob("mask_" + 6 * "[0-9]" + ".png"):
         stale.unlink()
     for done, (index, frame) in enumerate(frames.items()):
         job.begin("Drawing masks", done / len(frames))

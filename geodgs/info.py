@@ -11,7 +11,7 @@ from geodgs.errors import GeodgsError
 from geodgs.files import read_document
 from geodgs.run_folder import MODEL_NAME, is_run, read_record
 
-BAKE_FORMAT, BAKE_VERSION = "geodgs-bake", 1
+BAKE_FORMAT, BAKE_VERSION = "geodgs-bake", 1  # here, since geodgs never imports the exporter
 
 
 def _describe_run(folder: Path) -> dict[str, Any]:

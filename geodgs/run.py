@@ -11,6 +11,7 @@ import torch
 from geodgs.camera import Camera
 from geodgs.capture import Frame
 from geodgs.capture.normalisation import CAMERA_DISTANCE, NEAR
+from geodgs.capture.workspace import frame_path
 from geodgs.devices import choose_device
 from geodgs.errors import GeodgsError
 from geodgs.look import LOOKS, Target
@@ -76,7 +77,7 @@ class Run:
 
     def plate(self, index: int) -> Path | None:
         """The undistorted picture of a frame, for runs made from footage."""
-        path = self.folder / FOOTAGE_NAME / f"frame_{index:04d}.png"
+        path = frame_path(self.folder / FOOTAGE_NAME, index)
         return path if path.is_file() else None
 
     @torch.no_grad()

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 RECORD_NAME, MODEL_NAME = "run.json", "model.safetensors"
 PREVIEW_NAME, FOOTAGE_NAME, REPORT_NAME = "preview.png", "footage", "report.png"
+NOTES_NAME = ".geodgs-tracks"
 _TRAINING_PREFIX = "training/"
 
 

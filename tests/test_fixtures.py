@@ -12,6 +12,7 @@ from pxr import Usd, UsdVol
 from export.staged_run import assert_same_splats, joined
 from geodgs import Splats, evaluate_run, load_run
 from geodgs.info import describe
+from geodgs.run_folder import RunRecord
 from geodgs_export.bake import bake
 from geodgs_export.manifest import Manifest
 from geodgs_export.ply import read_ply
@@ -25,6 +26,12 @@ BAKES = {
     "bake-usd": {"frames": "0:2", "file_format": "usd", "layers": "subject"},
     "bake-spz": {"frames": "1:2", "file_format": "spz", "target": "viewer"},
 }
+
+
+def run_fixture(version):
+    """A run of that format, and what `observe` found in it."""
+    suffix = f"-{version}" if version > 1 else ""
+    return FIXTURES / f"run{suffix}", FIXTURES / f"expected{suffix}.npz"
 
 
 def observe(run):
@@ -48,8 +55,10 @@ def expected():
     return dict(np.load(FIXTURES / "expected.npz"))
 
 
-def test_the_run_gives_the_splats_cameras_and_score_that_it_gave(expected):
-    found = observe(load_run(FIXTURES / "run", "cpu"))
+@pytest.mark.parametrize("version", range(1, RunRecord.VERSION + 1))
+def test_a_run_gives_the_splats_cameras_and_score_that_it_gave(version):
+    folder, values = run_fixture(version)
+    found, expected = observe(load_run(folder, "cpu")), dict(np.load(values))
     assert found.keys() == expected.keys()
     for name, value in expected.items():
         np.testing.assert_allclose(

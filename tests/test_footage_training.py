@@ -15,6 +15,7 @@ from geodgs.capture.normalisation import Normalisation
 from geodgs.capture.types import read_pixels
 from geodgs.image_ops import over
 from geodgs.metrics import psnr
+from geodgs.notes import Notes
 from geodgs.train.footage.lifting import lift
 from geodgs.train.footage.tracking import follow_points
 from trainers import DISC_RADIUS, SMALL, WALL_Y, disc_centre, film, toy_trainer, toy_video
@@ -24,7 +25,7 @@ EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "robot.mp4"
 
 def test_tracks_tell_the_disc_from_the_wall_and_measure_the_wall():
     capture = toy_video()
-    tracks = follow_points(read_pixels(capture.train), lambda done: None)
+    tracks = follow_points(read_pixels(capture.train), Notes(), lambda done: None)
     cameras = [shot.frame.camera for shot in capture.train]
     lifted = lift(tracks, cameras, np.zeros(len(tracks.lengths), bool), has_parallax=True)
     masks = np.array([shot.subject(0, 0) for shot in toy_video(masks=True).train])

@@ -47,15 +47,15 @@ def test_ms_ssim():
     assert 0.5 < metrics.ms_ssim(*pair(30, 40)) < 1
 
 
-@pytest.mark.parametrize("target", LOOKS)
-def test_the_loss_is_l1_and_d_ssim_on_the_background(target, device):
+@pytest.mark.parametrize(("target", "squared"), [("blender", 0), ("viewer", 0), ("viewer", 3)])
+def test_the_loss_is_l1_or_l2_and_d_ssim_on_the_background(target, squared, device):
     torch.manual_seed(0)
     blended, truth = (torch.rand(4, 13, 18) * 0.9 + 0.1 for _ in range(2))
     background, gain = torch.rand(3), torch.rand(3) + 0.5
     ours, exact = blended.to(device, copy=True).requires_grad_(), blended.double().requires_grad_()
     rendering = Rendering(ours, LOOKS[target], False, None, None)
     found = photometric_error(
-        rendering, *(x.to(device) for x in (truth, background, gain)), 0.2
+        rendering, *(x.to(device) for x in (truth, background, gain)), 0.2, squared_weight=squared
     ) / (13 * 18)
 
     colour, behind = exact[:3] / exact[3], background.double()[:, None, None]
@@ -63,7 +63,8 @@ def test_the_loss_is_l1_and_d_ssim_on_the_background(target, device):
         colour = 1.055 * colour ** (1 / 2.4) - 0.055
     x = gain[:, None, None] * colour * exact[3] + (1 - exact[3]) * behind
     y = truth[:3] + (1 - truth[3]) * behind
-    expected = 0.8 * (x - y).abs().mean() + 0.2 * (1 - dense_ssim(x, y))
+    errors = squared * (x - y) ** 2 if squared else (x - y).abs()
+    expected = 0.8 * errors.mean() + 0.2 * (1 - dense_ssim(x, y))
     (found.cpu() + expected).backward()
     assert found.item() == pytest.approx(expected.item(), rel=1e-5)
     torch.testing.assert_close(ours.grad.cpu().double(), exact.grad, atol=1e-7, rtol=1e-3)

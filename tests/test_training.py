@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from scipy.spatial.transform import Rotation
 
 from geodgs import LOOKS, GeodgsError, evaluate_run, load_run, render_splats, train_run
 from geodgs.train.config import make_config
@@ -27,6 +28,24 @@ def test_it_learns_the_scene_in_both_appearances(tiny_run):
     assert not torch.equal(run.splats(0, "viewer").sh_dc, run.splats(0, "blender").sh_dc)
     shifts = (run.splats(0, "viewer").position - run.splats(0, "blender").position).norm(dim=0)
     assert 0 < shifts.max() < 0.5 * 4 / run.frames[0].camera.fx  # half a pixel
+
+
+def test_a_runs_discs_are_thick_enough_for_cycles_and_its_hidden_splats_stay_hidden(tiny_run):
+    run = load_run(tiny_run, "cpu")
+    run.model.gaussians["log_scale"].data[1, :50] = -60
+    run.model.gaussians["log_scale"].data[:, 50:60] = -40
+    sigmas = run.splats(0).log_scale.exp() / run.record.normalisation.scale
+    assert 4e-5 < sigmas[1, :50].min() < sigmas[1, :50].max() < 1e-4
+    assert sigmas[:, 50:60].max() < 1e-12
+
+
+def test_the_second_appearance_turns_a_splat_about_its_own_axes(tiny_run):
+    run, turn = load_run(tiny_run, "cpu"), (0.004, -0.01, 0.007)
+    run.model.gaussians["viewer_own_turn"].data[:] = torch.tensor(turn)[:, None]
+    first, second = (
+        Rotation.from_quat(run.splats(0, target).quat_wxyz.T, scalar_first=True) for target in LOOKS
+    )
+    assert np.abs((first.inv() * second).as_rotvec() - turn).max() < 0.004
 
 
 def test_a_finished_run_stores_its_appearances_as_halves_and_loses_nothing(toy_dataset, tmp_path):
@@ -237,7 +256,7 @@ def edit_tensor(folder, name, change):
 
 
 DAMAGE = {
-    "upgrade geodgs": lambda f: edit_record(f, version=2),
+    "upgrade geodgs": lambda f: edit_record(f, version=3),
     "another run": lambda f: edit_record(f, id="other"),
     "fps": lambda f: edit_record(f, fps="fast"),
     "not valid JSON": lambda f: (f / "run.json").write_text("{"),

@@ -1,8 +1,8 @@
 """From a video or an image sequence to a workspace of prepared frames and their cameras."""
 
 import logging
+import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from geodgs.capture.workspace import (
     write_png,
 )
 from geodgs.errors import GeodgsError
+from geodgs.files import refuse_link
 from geodgs.frame_range import select_frames
 from geodgs.limits import require_within
+from geodgs.notes import digest
 
 DEFAULT_MAX_SIZE = 1280
 DEFAULT_MAX_FRAMES = 300
@@ -98,20 +100,29 @@ def prepare(
         masks = find_masks(Path(selection.masks), len(clip.times), indices, clip.names)
     size, times = _choose_size(clip, selection.max_size), [clip.times[i] for i in indices]
 
-    clear(workspace)
     # Beside the frames, since the system's temporary folder may be held in memory.
-    with TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=workspace) as scratch:
-        views = Views(Path(scratch), len(indices), fit_within(clip.size, _SOLVE_SIZE))
-        for frame, rgba in enumerate(clip.stream(indices, max(size, views.size))):
-            report("decode", frame, len(indices))
-            write_png(frame_path(workspace, frame), resized(rgba, size))
-            mask = read_mask(masks[frame], *max(size, views.size)) if masks else None
-            if mask is not None:
-                write_png(mask_path(workspace, frame), resized(mask, size))
-                mask = resized(mask, views.size)
-            if not solved:
-                views.store(frame, resized(rgba, views.size), mask)
-        solved = solved or solve(views, indices, times, report)
+    scratch = refuse_link(refuse_link(workspace) / f"{SCRATCH_PREFIX}-{digest(recipe)}")
+    if (workspace / MANIFEST).exists() or not scratch.exists():  # else it goes on where it stopped
+        clear(workspace)
+        scratch.mkdir()
+    views = Views(scratch, len(indices), fit_within(clip.size, _SOLVE_SIZE))
+    due = [
+        frame
+        for frame in range(len(indices))
+        if not any(frame_path(folder, frame).exists() for folder in (scratch, workspace))
+        or not (solved or views.has(frame))
+    ]
+    pictures = clip.stream([indices[frame] for frame in due], max(size, views.size)) if due else []
+    for frame, rgba in zip(due, pictures, strict=False):
+        report("decode", frame, len(indices))
+        mask = read_mask(masks[frame], *max(size, views.size)) if masks else None
+        if mask is not None:
+            write_png(mask_path(scratch, frame), resized(mask, size))
+            mask = resized(mask, views.size)
+        if not solved:
+            views.store(frame, resized(rgba, views.size), mask)
+        write_png(frame_path(scratch, frame), resized(rgba, size))
+    solved = solved or solve(views, indices, times, report)
 
     lens = solved.lens.resized(*clip.size)
     footage = Footage(
@@ -127,10 +138,14 @@ def prepare(
         ],
         points=[] if solved.points is None else solved.points.tolist(),
     )
-    if footage.distortion:
-        paths = footage.pictures(workspace) + footage.masks(workspace)
-        for done, path in enumerate(paths):
+    paths = footage.pictures(workspace) + footage.masks(workspace)
+    for done, path in enumerate(paths):
+        if (decoded := scratch / path.name).exists() and footage.distortion:
             report("undistort", done, len(paths))
-            write_png(path, lens.undistort(read_stored(path)))
+            write_png(path, lens.undistort(read_stored(decoded)))
+            decoded.unlink()
+        elif decoded.exists():
+            decoded.replace(path)
     footage.write(workspace / MANIFEST)
+    shutil.rmtree(scratch)
     return footage

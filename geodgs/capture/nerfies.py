@@ -108,7 +108,9 @@ def read_nerfies(path: Path) -> Dataset:
         name: _photo(camera, pictures / f"{name}.png", ticks[name] / fps)
         for name, camera in zip(names, cameras, strict=True)
     }
-    train, test = ([photos[n] for n in names if n in ids] for ids in (train_ids, test_ids))
+    train, test = (
+        [photos[n] for n in names if n in ids] for ids in map(set, (train_ids, test_ids))
+    )
     files = [each for each in (path, metadata, extra, cloud, *cameras) if each.is_file()]
     points = _points(cloud) if cloud.is_file() else None
     return Dataset(train, test, files, fps, list(photos.values()), points)

@@ -86,29 +86,35 @@ class SceneModel(nn.Module):
     def restore(
         cls, config: ModelConfig, tensors: Mapping[str, Tensor], device: torch.device
     ) -> "SceneModel":
-        """From `tensors`. Raises KeyError, RuntimeError or ValueError if they do not fit."""
-        tensors = dict(tensors)
+        """From `tensors`. Raises as `load` does."""
         targets = [t for t in LOOKS if t == config.appearance or f"gaussians.{t}_sh_dc" in tensors]
         count, rows = tensors["gaussians.position"].shape[-1], gaussian_rows(config, targets)
         with torch.random.fork_rng(devices=[]):
             model = cls(config, {name: torch.empty(size, count) for name, size in rows.items()})
-        model.subject_count, model.moving_count = tensors.pop("layer_ends").long().tolist()
-        if not 0 <= model.subject_count <= model.moving_count <= count:
-            raise ValueError("the layers do not add up")
         if "corrections.turn" in tensors:
             model.corrections = Corrections(tensors["corrections.turn"].shape[-1])
-        if (deformation := model.deformation) is not None:
-            deformation.coords = tensors["deformation.coords"].int()
-            deformation.binding = binding = tensors["deformation.binding"].int()
-            # Kernels follow these indices unchecked.
-            valid = ((binding >= 0) & (binding < len(deformation.coords))).all()
-            if deformation.is_bound and not (binding.shape[1:] == (model.moving_count,) and valid):
-                raise ValueError("Gaussians are bound to voxels that do not exist")
-        model.load_state_dict(tensors)
-        model.to(device)
-        if model.field is not None:
-            model.field.index_voxels()
+        model.to(device).load(tensors)
         return model
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        """Raises KeyError, RuntimeError or ValueError if they do not fit."""
+        tensors = dict(tensors)
+        self.subject_count, self.moving_count = tensors.pop("layer_ends").long().tolist()
+        if not 0 <= self.subject_count <= self.moving_count <= len(self):
+            raise ValueError("the layers do not add up")
+        if (deformation := self.deformation) is not None:
+            coords, binding = (tensors[f"deformation.{k}"].int() for k in ("coords", "binding"))
+            # Kernels follow these indices unchecked.
+            valid = ((binding >= 0) & (binding < len(coords))).all()
+            if len(coords) and not (binding.shape[1:] == (self.moving_count,) and valid):
+                raise ValueError("Gaussians are bound to voxels that do not exist")
+            deformation.coords, deformation.binding = (
+                coords.to(self.device),
+                binding.to(self.device),
+            )
+        self.load_state_dict(tensors)
+        if self.field is not None:
+            self.field.index_voxels()
 
     def __len__(self) -> int:
         return self.gaussians["position"].shape[1]

@@ -20,7 +20,7 @@ class Optimiser:
     def __init__(self, model: SceneModel, config: TrainConfig, extent: float) -> None:
         self.model, self.config = model, config
         fading = config.attribute_decay
-        self._rates = {  # by a parameter's name, less its target: the first rate, and its final share
+        self._rates = {  # by name, less the target: the first rate, and its final share
             "position": (config.position_rate * extent, config.position_decay),
             "rotation": (config.rotation_rate, fading),
             "log_scale": (config.scale_rate, fading),

@@ -19,11 +19,13 @@ from geodgs.errors import GeodgsError, memory_errors
 from geodgs.files import validate
 from geodgs.limits import require_within
 from geodgs.model.config import ModelConfig
+from geodgs.notes import Notes
 from geodgs.progress import Progress, Reporter
 from geodgs.run import Run, restore_model
 from geodgs.run_folder import (
     FOOTAGE_NAME,
     MODEL_NAME,
+    NOTES_NAME,
     RECORD_NAME,
     REPORT_NAME,
     RunRecord,
@@ -110,6 +112,7 @@ def train_run(
                 _log.warning("Memory ran out, so the Gaussians stay at %d", trainer.budget)
                 with memory_errors():
                     TrainingLoop(folder, record, trainer, losses, report).run(stop)
+        Notes(folder / NOTES_NAME).discard()
         run = Run(folder, record, trainer.model, trainer.steps_done)
         if run.is_finished and losses and not (folder / REPORT_NAME).exists():
             from geodgs.report import write_report

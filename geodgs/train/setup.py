@@ -12,8 +12,10 @@ from geodgs.errors import GeodgsError
 from geodgs.limits import LIMITS
 from geodgs.model.corrections import Corrections
 from geodgs.model.scene import SceneModel
+from geodgs.notes import Notes
 from geodgs.progress import Reporter
 from geodgs.render.inria import load_inria
+from geodgs.run_folder import NOTES_NAME
 from geodgs.train import seeding
 from geodgs.train.budget import BYTES_PER_PIXEL, free_memory, gaussian_budget
 from geodgs.train.config import TrainConfig
@@ -72,7 +74,7 @@ def new_trainer(
     report: Reporter = lambda progress: None,
     scratch: Path | None = None,
 ) -> Trainer:
-    """Pictures that do not fit in memory are kept in the folder `scratch`."""
+    """The folder `scratch` takes the tracks, and pictures that do not fit in memory."""
     pictures, views = _load(capture, normalisation, config, device, report, scratch)
     pixels, covered = pictures.pixels, views.covered_pixels
     schedule = Schedule(config, views.times)
@@ -85,9 +87,10 @@ def new_trainer(
         if config.track_steps and capture.is_sequence:
             from geodgs.train.footage.start import model_from_tracks
 
+            notes = Notes(scratch and scratch / NOTES_NAME)
             has_parallax = capture.camera_motion in ("posed", "moving")
             model = model_from_tracks(
-                config, views, pixels, pictures.masks, has_parallax, count, report
+                config, views, pixels, pictures.masks, has_parallax, count, notes, report
             )
         else:
             seeds = _seeds(capture, normalisation, config, count, views, pixels, schedule.window(0))

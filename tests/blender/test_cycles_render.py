@@ -63,6 +63,17 @@ def test_turned_shiny_splats_look_as_in_our_own_render(
         assert np.abs(image - own)[solid].mean(0) == pytest.approx([0] * 4, abs=0.04)
 
 
+def test_a_disc_of_no_thickness_shows_once_it_is_thickened(render_bake, tmp_path):
+    flat = make_splats([(0.3, 0.2, 0.1)], (0.4, 0.5, 1e-20), opacity=0.8, wxyz=(3, 1, 0.5, 0.2))
+    alphas = []
+    for name, splats in ("flat", flat), ("thickened", flat.thickened(4)):
+        run = StagedRun(tmp_path / name, splats, moving_count=0, cameras=[looking_from((1, -3, 3))])
+        bake(run, tmp_path / name / "bake")
+        alphas.append(render_bake(tmp_path / name / "bake", [(0, None)], 32)[0][..., 3].sum())
+    assert alphas[0] < 0.5 * alphas[1]
+    assert alphas[1] == pytest.approx(run.picture(0)[..., 3].sum(), rel=0.03)
+
+
 def test_shading_rules_that_training_relies_on(render_bake, tmp_path):
     def wide(y=0.0, **options):
         return splat((0, y, 0), sigma=1.0, **options)

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pycolmap
@@ -23,6 +25,7 @@ from geodgs.capture.solve.types import Model, Pair, Views, centred_lens
 from geodgs.capture.solve.world import placed
 from geodgs.capture.types import CameraMotion, Report
 from geodgs.errors import GeodgsError
+from geodgs.notes import Arrays
 
 _NOISE_PX = 1.2  # of one weak feature in compressed video
 _STILL_PX = 0.4  # of many features together
@@ -100,7 +103,7 @@ def _solve_keyframes(
     for done, frame in enumerate(keyframes):
         report("features", done, len(keyframes))
         features[frame] = detect(views, frame)
-    verified = match(features, views.size, is_sequence, report)
+    verified = match(views, features, is_sequence, report)
     if not verified:
         is_blank = np.median([len(found.xy) for found in features.values()]) < 2 * MIN_MATCHES
         cause = "the clip is featureless" if is_blank else "no two frames share enough features"
@@ -116,7 +119,8 @@ def _solve_keyframes(
     pan = _simplest(*(model for model, _ in fits))
     if parallax < _PAN_PARALLAX:
         return "pan", pan
-    models = reconstruct(features, verified, views.size, views.folder, report)
+    with TemporaryDirectory(dir=views.folder) as scratch:
+        models = reconstruct(features, verified, views.size, Path(scratch), report)
     if models and _is_sound(moving := _simplest(*models), views.size):
         return "moving", moving
     if parallax < 2 * _PAN_PARALLAX:
@@ -135,8 +139,14 @@ def solve(views: Views, indices: range, times: list[float], report: Report) -> S
             len(keyframes),
             views.count - len(keyframes),
         )
-    with _silent_colmap():
-        motion, model = _solve_keyframes(views, keyframes, is_sequence, report)
+
+    def work() -> Arrays:
+        with _silent_colmap():
+            motion, model = _solve_keyframes(views, keyframes, is_sequence, report)
+        return model.arrays() | {"motion": np.array(motion)}
+
+    found = views.notes.remember(work, "keyframes")
+    motion, model = found["motion"].item(), Model.of(found, views.size)
     posed = model.poses if motion == "fixed" else localise(views, model, report)
     require_posed(posed, indices)
     poses, points = np.array([posed[frame] for frame in range(views.count)]), model.points

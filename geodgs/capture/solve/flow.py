@@ -1,10 +1,13 @@
 """Following points from frame to frame, and choosing keyframes by how far they went."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 
 from geodgs.capture.solve.types import Views
 from geodgs.capture.types import Report
+from geodgs.notes import Arrays
 
 _KEYFRAMES = 40  # about this many, unless the camera moves fast or the clip is long
 _LONGEST_GAP = 8
@@ -30,28 +33,29 @@ def follow(before: np.ndarray, after: np.ndarray, xy: np.ndarray) -> tuple[np.nd
     return there.astype(float) + 0.5, kept
 
 
+def _travel(views: Views, frame: int) -> Arrays:
+    """How far the background went since the frame before, in long sides; infinite if it is lost."""
+    before, mask = views.grey(frame - 1), views.background(frame - 1)
+    corners = cv2.goodFeaturesToTrack(before, 150, 0.005, max(views.size) / 30, mask=mask)
+    xy = np.zeros((0, 2)) if corners is None else corners.reshape(-1, 2) + 0.5
+    moved, kept = follow(before, views.grey(frame), xy)
+    shifts = np.linalg.norm(moved - xy, axis=1)[kept] if kept.sum() > 0.4 * len(kept) else np.inf
+    return {"shift": np.array(np.median(shifts) / max(views.size))}
+
+
 def choose_keyframes(views: Views, report: Report) -> tuple[list[int], bool]:
     """Also tells whether the frames flow into each other, as a video's do and photographs don't."""
     gap = min(-(-views.count // _KEYFRAMES), _LONGEST_GAP)
     keyframes, flowing, travelled = [0], 0, 0.0
-    before = views.grey(0)
     for frame in range(1, views.count):
         report("track", frame, views.count)
-        after = views.grey(frame)
-        spacing = max(views.size) / 30
-        corners = cv2.goodFeaturesToTrack(
-            before, 150, 0.005, spacing, mask=views.background(frame - 1)
-        )
-        xy = np.zeros((0, 2)) if corners is None else corners.reshape(-1, 2) + 0.5
-        moved, kept = follow(before, after, xy)
-        if kept.sum() > 0.4 * len(kept):
+        shift = views.notes.remember(partial(_travel, views, frame), "travel", frame)["shift"]
+        travelled += float(shift)
+        if np.isfinite(shift):
             flowing += 1
-            travelled += np.median(np.linalg.norm(moved - xy, axis=1)[kept]) / max(views.size)
         else:  # only matching can cross this step, so both its ends are keyframes
             keyframes.append(frame - 1)
-            travelled = np.inf
         if travelled > _KEYFRAME_SHIFT or frame - keyframes[-1] >= gap:
             keyframes.append(frame)
             travelled = 0
-        before = after
     return sorted({*keyframes, views.count - 1}), flowing > 0.75 * (views.count - 1)

@@ -1,6 +1,7 @@
 """Poses for the frames between keyframes, from the keyframes' points followed into them."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +12,7 @@ from geodgs.capture.solve.flow import follow
 from geodgs.capture.solve.matching import MIN_MATCHES
 from geodgs.capture.solve.types import Model, Views, in_camera
 from geodgs.capture.types import Report
+from geodgs.notes import Arrays
 
 _ANCHORS = 400
 _INLIER_PX = 2.0
@@ -57,20 +59,27 @@ def _fit(
     return pose(change) if (misses < _INLIER_PX).sum() >= MIN_MATCHES else None
 
 
+def _between(views: Views, model: Model, left: int, right: int, report: Report) -> Arrays:
+    between, poses = range(left + 1, right), {}
+    sides = {
+        keyframe: dict(_followed(views, model, keyframe, frames))
+        for keyframe, frames in ((left, between), (right, between[::-1]))
+        if keyframe in model.poses
+    }
+    for frame in between:
+        report("localise", frame, views.count)
+        nearest = min(sides, key=lambda keyframe: abs(keyframe - frame))
+        sightings = [(seen[frame], 1 / abs(key - frame)) for key, seen in sides.items()]
+        if (pose := _fit(model, model.poses[nearest], sightings)) is not None:
+            poses[str(frame)] = pose
+    return poses
+
+
 def localise(views: Views, model: Model, report: Report) -> dict[int, np.ndarray]:
     """Camera to world, for every frame that can be posed."""
     poses = dict(model.poses)
     for left, right in pairwise([-1, *sorted(model.poses), views.count]):
-        between = range(left + 1, right)
-        sides = {
-            keyframe: dict(_followed(views, model, keyframe, frames))
-            for keyframe, frames in ((left, between), (right, between[::-1]))
-            if keyframe in model.poses
-        }
-        for frame in between:
-            report("localise", frame, views.count)
-            nearest = min(sides, key=lambda keyframe: abs(keyframe - frame))
-            sightings = [(seen[frame], 1 / abs(key - frame)) for key, seen in sides.items()]
-            if (pose := _fit(model, model.poses[nearest], sightings)) is not None:
-                poses[frame] = pose
+        work = partial(_between, views, model, left, right, report)
+        found = views.notes.remember(work, "between", left, model.error)
+        poses |= {int(frame): pose for frame, pose in found.items()}
     return poses

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import cv2
@@ -10,6 +11,7 @@ import pycolmap
 
 from geodgs.capture.solve.types import Pair, Views
 from geodgs.capture.types import Report
+from geodgs.notes import Arrays
 
 MIN_MATCHES = 20
 _FEATURES = 1800
@@ -27,6 +29,10 @@ class Features:
 
 
 def detect(views: Views, frame: int) -> Features:
+    return Features(**views.notes.remember(lambda: vars(_detect(views, frame)), "features", frame))
+
+
+def _detect(views: Views, frame: int) -> Features:
     sift = cv2.SIFT.create(4 * _FEATURES, contrastThreshold=0.012, enable_precise_upscale=True)
     keypoints, descriptors = sift.detectAndCompute(views.grey(frame), views.background(frame))
     if not keypoints:
@@ -43,17 +49,17 @@ def detect(views: Views, frame: int) -> Features:
     return Features(xy[kept], np.sqrt(histograms / (histograms.sum(1, keepdims=True) + 1e-9)))
 
 
-def _nearest(first: Features, second: Features) -> np.ndarray:
+def _nearest(first: Features, second: Features) -> Arrays:
     """Index pairs that choose each other, and clearly."""
     if min(len(first.xy), len(second.xy)) < MIN_MATCHES:
-        return np.zeros((0, 2), np.uint32)
+        return {"matches": np.zeros((0, 2), np.uint32)}
     cosines = first.descriptors @ second.descriptors.T
     rows, best = np.arange(len(cosines)), cosines.argmax(1)
     top = cosines[rows, best]
     mutual = top >= cosines.max(0)[best]
     cosines[rows, best] = -1
     clear = 1 - top < _RATIO**2 * (1 - cosines.max(1))
-    return np.c_[rows, best][mutual & clear].astype(np.uint32)
+    return {"matches": np.c_[rows, best][mutual & clear].astype(np.uint32)}
 
 
 def colmap_camera(size: tuple[int, int], focal: float) -> pycolmap.Camera:
@@ -64,7 +70,7 @@ def colmap_camera(size: tuple[int, int], focal: float) -> pycolmap.Camera:
 
 
 def match(
-    features: dict[int, Features], size: tuple[int, int], is_sequence: bool, report: Report
+    views: Views, features: dict[int, Features], is_sequence: bool, report: Report
 ) -> list[tuple[Pair, pycolmap.TwoViewGeometry]]:
     """Pairs of keyframes, with those of their matches that one rigid motion explains."""
     frames = list(features)
@@ -74,20 +80,28 @@ def match(
     candidates = []
     for done, (a, b) in enumerate(wanted):
         report("match", done, 2 * len(wanted))
-        candidates.append(_nearest(features[a], features[b]))
+        work = partial(_nearest, features[a], features[b])
+        candidates.append(views.notes.remember(work, "nearest", a, b)["matches"])
 
-    camera = colmap_camera(size, max(size))
+    camera = colmap_camera(views.size, max(views.size))
     options = pycolmap.TwoViewGeometryOptions(detect_watermark=False, min_num_inliers=MIN_MATCHES)
     options.ransac.mergedict(
         {"max_error": _MAX_ERROR_PX, "min_num_trials": 30, "max_num_trials": 300, "random_seed": 0}
     )
 
-    def verify(ends: tuple[int, int], matches: np.ndarray) -> pycolmap.TwoViewGeometry:
+    def estimate(ends: tuple[int, int], matches: np.ndarray) -> Arrays:
         first, second = (features[frame].xy for frame in ends)
         shifts = np.linalg.norm(first[matches[:, 0]] - second[matches[:, 1]], axis=1)
         if len(shifts) and np.quantile(shifts, 0.3) > 4:  # what stays put is a logo or a caption
             matches = matches[shifts > 1]
-        return pycolmap.estimate_two_view_geometry(camera, first, camera, second, matches, options)
+        found = pycolmap.estimate_two_view_geometry(camera, first, camera, second, matches, options)
+        fields = {name: getattr(found, name) for name in ("E", "F", "H", "inlier_matches")}
+        known = {name: np.array(value) for name, value in fields.items() if value is not None}
+        return known | {"config": np.array(int(found.config))}
+
+    def verify(ends: tuple[int, int], matches: np.ndarray) -> pycolmap.TwoViewGeometry:
+        fields = views.notes.remember(partial(estimate, ends, matches), "geometry", *ends)
+        return pycolmap.TwoViewGeometry(config=int(fields.pop("config")), **fields)
 
     pairs = []
     pool = ThreadPoolExecutor(cv2.getNumberOfCPUs())

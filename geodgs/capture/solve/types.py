@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 
 from geodgs.capture.lens import Distortion
+from geodgs.errors import GeodgsError
+from geodgs.notes import Arrays, Notes
 
 _SUBJECT_MARGIN = 0.012  # of the long side: a feature near the outline moves with the subject
 
@@ -15,24 +17,36 @@ _SUBJECT_MARGIN = 0.012  # of the long side: a feature near the outline moves wi
 class Views:
     """The frames that the solve looks at, in grey. They stay on disk, to keep memory flat."""
 
-    folder: Path
+    folder: Path  # for this footage alone
     count: int
     size: tuple[int, int]
 
+    @property
+    def notes(self) -> Notes:
+        return Notes(self.folder)
+
     def store(self, frame: int, rgba: np.ndarray, subject: np.ndarray | None) -> None:
         grey = cv2.multiply(cv2.cvtColor(rgba, cv2.COLOR_RGBA2GRAY), rgba[..., 3], scale=1 / 255)
-        np.save(self.folder / f"grey{frame}.npy", grey)
+        planes = {"grey": grey}
         if subject is not None:
             reach = 2 * round(_SUBJECT_MARGIN * max(self.size)) + 1
             grown = cv2.dilate(subject, np.ones((reach, reach), np.uint8))
-            np.save(self.folder / f"background{frame}.npy", (grown < 128).astype(np.uint8))
+            planes["background"] = (grown < 128).astype(np.uint8)
+        self.notes.write(planes, "view", frame)
+
+    def has(self, frame: int) -> bool:
+        return self.notes.read("view", frame) is not None
+
+    def _planes(self, frame: int) -> Arrays:
+        if (planes := self.notes.read("view", frame)) is None:
+            raise GeodgsError(f"{self.folder} has lost a picture: pass --resume")
+        return planes
 
     def grey(self, frame: int) -> np.ndarray:
-        return np.load(self.folder / f"grey{frame}.npy")
+        return self._planes(frame)["grey"]
 
     def background(self, frame: int) -> np.ndarray | None:
-        path = self.folder / f"background{frame}.npy"
-        return np.load(path) if path.exists() else None
+        return self._planes(frame).get("background")
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,22 @@ class Model:
     anchors: dict[int, np.ndarray]  # frame -> (N, 3) points in it; directions, without parallax
     error: float  # typical reprojection error
     points: np.ndarray | None = None  # None without parallax
+
+    def arrays(self) -> Arrays:
+        lens = self.lens
+        arrays = {"numbers": np.array([lens.fx, lens.k1, self.error])}
+        arrays |= {f"poses {frame}": pose for frame, pose in self.poses.items()}
+        arrays |= {f"anchors {frame}": points for frame, points in self.anchors.items()}
+        return arrays | ({} if self.points is None else {"points": self.points})
+
+    @classmethod
+    def of(cls, arrays: Arrays, size: tuple[int, int]) -> "Model":
+        focal, k1, error = arrays["numbers"].tolist()
+        poses, anchors = (
+            {int(name.split()[1]): rows for name, rows in arrays.items() if name.startswith(kind)}
+            for kind in ("poses", "anchors")
+        )
+        return cls(centred_lens(size, focal, k1), poses, anchors, error, arrays.get("points"))
 
 
 def centred_lens(size: tuple[int, int], focal: float, k1: float = 0) -> Distortion:

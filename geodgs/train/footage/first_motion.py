@@ -1,5 +1,6 @@
 """Fitting the deformation to the moving tracks, which is quick, since nothing is rendered."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from geodgs.camera import Camera
 from geodgs.kernels.fused import Rows, fused
 from geodgs.model.rotations import dot
 from geodgs.model.scene import SceneModel
+from geodgs.notes import Notes
 from geodgs.render import View
 from geodgs.train.config import TrainConfig
 from geodgs.train.features import SharedFeatures
@@ -20,6 +22,7 @@ from geodgs.train.optimiser import Optimiser
 
 _NEIGHBOURS = 8
 _REBIND_EVERY = 200
+_NOTE_SECONDS = 15
 
 
 def canonical_points(tracks: Tracks, lifted: Lifted) -> np.ndarray:
@@ -65,6 +68,7 @@ def fit_first_motion(
     sightings: Sequence[tuple[np.ndarray, np.ndarray]],
     cameras: Sequence[Camera],
     times: np.ndarray,
+    notes: Notes,
     report: Callable[[int, int], None],
 ) -> None:
     """Each Gaussian of `model` is a track. A view's sightings are indices and `seen` rows."""
@@ -89,9 +93,20 @@ def fit_first_motion(
     steps = groups * group
     typical = float(np.mean([len(batch[0]) for batch in batches]))
     field.bind(model.gaussians)
-    for step in range(steps):
+    order = [batches[rng.integers(len(batches))] for _ in range(steps)]
+    inputs = config, cameras, times, *(rows for sighting in sightings for rows in sighting)
+    first, noted = 0, time.monotonic()
+    if arrays := notes.read(*inputs):
+        first, state = int(arrays.pop("step")), {k: torch.tensor(v) for k, v in arrays.items()}
+        model.load({name: rows for name, rows in state.items() if "/" not in name})
+        optimiser.restore(state)
+    for step in range(first, steps):
+        if step % group == 0 and time.monotonic() - noted >= _NOTE_SECONDS:
+            state = model.tensors() | optimiser.tensors()
+            notes.write({k: v.cpu().numpy() for k, v in state.items()} | {"step": step}, *inputs)
+            noted = time.monotonic()
         report(step, steps)
-        indices, seen, world_to_camera, t = batches[rng.integers(len(batches))]
+        indices, seen, world_to_camera, t = order[step]
         pose = model.pose(features.get(), t)
         (errors,) = _track_error(
             pose.position.index_select(1, indices),

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 
 from geodgs.model.scene import SceneModel
+from geodgs.notes import Notes
 from geodgs.progress import Progress, Reporter
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.first_motion import canonical_points, fit_first_motion
-from geodgs.train.footage.lifting import lift
+from geodgs.train.footage.lifting import Lifted, lift
 from geodgs.train.footage.tracking import SPACING, follow_points
 from geodgs.train.seeding import first_gaussians
 from geodgs.train.views import TrainingViews
@@ -36,9 +37,10 @@ def model_from_tracks(
     masks: Sequence[np.ndarray] | None,
     has_parallax: bool,
     count: int,
+    notes: Notes,
     report: Reporter,
 ) -> SceneModel:
-    tracks = follow_points(pixels, lambda done: report(Progress("flow", done, len(pixels))))
+    tracks = follow_points(pixels, notes, lambda done: report(Progress("flow", done, len(pixels))))
     height, width = tracks.pictures[0].shape[:2]
     cameras = [camera.resized(width, height) for camera in views.cameras]
     on_subject = np.full(len(tracks.lengths), views.has_alpha)
@@ -49,7 +51,8 @@ def model_from_tracks(
             for mask, own in zip(masks, tracks.by_view, strict=True)
         ]
         on_subject = tracks.mean(np.concatenate(inside)) > 127
-    lifted = lift(tracks, cameras, on_subject, has_parallax)
+    inputs = cameras, on_subject, has_parallax
+    lifted = Lifted(**notes.remember(lambda: vars(lift(tracks, *inputs)), tracks.xy, *inputs))
 
     rng = np.random.default_rng(config.seed)
     moving = _pick(
@@ -89,6 +92,7 @@ def model_from_tracks(
         sightings,
         cameras,
         views.times,
+        notes,
         lambda *step: report(Progress("motion", *step)),
     )
     for name, rows in background.items():

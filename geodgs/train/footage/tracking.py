@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
 from scipy.ndimage import map_coordinates
+
+from geodgs.notes import Arrays, Notes
 
 WORKING_SIZE = 480  # px, the longer side at which flow is measured
 SPACING = 5  # working px between tracks
@@ -70,7 +72,27 @@ def _at_working_size(rgba: np.ndarray) -> np.ndarray:
     return np.dstack(list(planes))
 
 
-def follow_points(pixels: Iterable[np.ndarray], report: Callable[[int], None]) -> Tracks:
+def _carry(
+    flow: cv2.DISOpticalFlow, before: np.ndarray, after: np.ndarray, xy: np.ndarray
+) -> Arrays:
+    """Which points survive into the next picture, and where they are then."""
+    a, b = (cv2.cvtColor(picture, cv2.COLOR_RGBA2GRAY) for picture in (before, after))
+    step = sample(flow.calc(a, b, None), xy)  # type: ignore[call-overload]
+    moved = xy + step
+    round_trip = np.linalg.norm(step + sample(flow.calc(b, a, None), moved), axis=1)  # type: ignore[call-overload]
+    jump = np.abs(sample(after, moved) - sample(before, xy)).max(1)
+    kept = (round_trip < 0.5 + 0.05 * np.linalg.norm(step, axis=1)) & (jump < _COLOUR_JUMP)
+    kept &= ((moved > 0) & (moved < after.shape[1::-1])).all(1)
+    # Points that pile up, as on a surface turning away, are thinned to the oldest.
+    cells = (moved // (SPACING / 2)) @ [1, WORKING_SIZE]
+    alive = np.flatnonzero(kept)
+    alive = np.sort(alive[np.unique(cells[alive], return_index=True)[1]])
+    return {"alive": alive, "xy": moved[alive]}
+
+
+def follow_points(
+    pixels: Iterable[np.ndarray], notes: Notes, report: Callable[[int], None]
+) -> Tracks:
     pictures: list[np.ndarray] = []
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     flow.setFinestScale(0)
@@ -82,18 +104,9 @@ def follow_points(pixels: Iterable[np.ndarray], report: Callable[[int], None]) -
         report(view)
         pictures.append(picture)
         if view and len(xy):
-            a, b = (cv2.cvtColor(p, cv2.COLOR_RGBA2GRAY) for p in (pictures[view - 1], picture))
-            step = sample(flow.calc(a, b, None), xy)  # type: ignore[call-overload]
-            moved = xy + step
-            round_trip = np.linalg.norm(step + sample(flow.calc(b, a, None), moved), axis=1)  # type: ignore[call-overload]
-            jump = np.abs(sample(picture, moved) - sample(pictures[view - 1], xy)).max(1)
-            kept = (round_trip < 0.5 + 0.05 * np.linalg.norm(step, axis=1)) & (jump < _COLOUR_JUMP)
-            kept &= ((moved > 0) & (moved < picture.shape[1::-1])).all(1)
-            # Points that pile up, as on a surface turning away, are thinned to the oldest.
-            cells = (moved // (SPACING / 2)) @ [1, WORKING_SIZE]
-            alive = np.flatnonzero(kept)
-            alive = np.sort(alive[np.unique(cells[alive], return_index=True)[1]])
-            xy, ids = moved[alive], ids[alive]
+            inputs = pictures[view - 1], picture, xy
+            carried = notes.remember(partial(_carry, flow, *inputs), *inputs)
+            xy, ids = carried["xy"], ids[carried["alive"]]
         born = _spawn(xy, picture, rng)
         xy, ids = np.concatenate([xy, born]), np.concatenate([ids, count + np.arange(len(born))])
         count += len(born)

@@ -83,6 +83,7 @@ def render_shots(blend, shots, samples):
         scene.camera = scene.objects[shot["camera"]]
         for name, value in shot["output"].items():
             setattr(scene.render, name, value)
+        scene.cycles.seed = number
         arrays.append(render(Path(blend).with_name(str(number)), shot["frame"], samples))
     return arrays
 

@@ -1,0 +1,140 @@
+"""Work before the first step is not repeated after a cut, and ends as it would have."""
+
+from collections import Counter
+from importlib import import_module
+
+import numpy as np
+import pytest
+import torch
+
+from capture.synthetic_footage import arc, film, poses_of, write_cameras, write_video
+from geodgs import train_run
+from geodgs.capture import Selection, footage, load_capture
+from geodgs.capture import solve as solver
+from geodgs.capture.normalisation import Normalisation
+from geodgs.capture.solve import flow, matching
+from geodgs.notes import Notes
+from geodgs.train.config import make_config
+from geodgs.train.footage import first_motion, start, tracking
+from geodgs.train.setup import new_trainer
+from trainers import SMALL, toy_video
+
+
+class Cut(BaseException):
+    pass
+
+
+def cut_in_every_stage(job):
+    """Runs `job(report)` until it ends, cutting it off once in the middle of each stage."""
+    stages = []
+
+    def report(stage, done, total):
+        if stage not in stages and 2 * done >= total:
+            stages.append(stage)
+            raise Cut
+
+    while True:
+        try:
+            return job(report), stages
+        except Cut:
+            continue
+
+
+def count_calls(monkeypatch, *functions):
+    calls = Counter()
+    for module, name in functions:
+
+        def counted(*arguments, name=name, real=getattr(module, name), **options):  # noqa: B008
+            result = real(*arguments, **options)
+            calls[name] += 1
+            return result
+
+        monkeypatch.setattr(module, name, counted)
+    return calls
+
+
+def test_decoding_the_solve_and_undistortion_go_on_where_they_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(flow, "_KEYFRAMES", 12)
+    clip = write_video(tmp_path / "a.mp4", [film(pose, k1=-0.2) for pose in arc(23)])
+    calls = count_calls(
+        monkeypatch,
+        (footage, "write_png"),
+        (flow, "_travel"),
+        (matching, "_detect"),
+        (matching, "_nearest"),
+        (matching.pycolmap, "estimate_two_view_geometry"),
+        (solver, "reconstruct"),
+        (import_module("geodgs.capture.solve.localise"), "_fit"),
+    )
+    whole = load_capture(clip, None, tmp_path / "whole")
+    once = calls.copy()
+    calls.clear()
+    broken, stages = cut_in_every_stage(lambda r: load_capture(clip, None, tmp_path / "cut", r))
+    assert stages == ["decode", "track", "features", "match", "solve", "localise", "undistort"]
+    assert calls == once and len(once) == 7
+    np.testing.assert_allclose(poses_of(broken), poses_of(whole), atol=0.02)
+    for ours, theirs in zip(broken.train, whole.train, strict=True):
+        assert np.abs(ours.pixels() - theirs.pixels().astype(int)).mean() < 1
+    assert len(list((tmp_path / "cut").iterdir())) == 23 + 1
+
+
+def test_other_footage_gains_nothing_from_a_cut_off_load(tmp_path):
+    def cut(stage, done, total):
+        if done == 3:
+            raise Cut
+
+    chosen = Selection(cameras=write_cameras(tmp_path / "c.json", range(5)))
+    clip = write_video(tmp_path / "a.mp4", [np.full((48, 64, 3), 50, np.uint8)] * 5)
+    with pytest.raises(Cut):
+        load_capture(clip, chosen, tmp_path / "footage", cut)
+    write_video(clip, [np.full((48, 64, 3), 200, np.uint8)] * 5)
+    capture = load_capture(clip, chosen, tmp_path / "footage")
+    assert min(shot.pixels().min() for shot in capture.train) > 190
+    assert len(list((tmp_path / "footage").iterdir())) == 5 + 1
+
+
+def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(first_motion, "_NOTE_SECONDS", 0)
+    monkeypatch.setattr(first_motion, "_REBIND_EVERY", 8)
+    calls = count_calls(
+        monkeypatch, (tracking, "_carry"), (start, "lift"), (first_motion, "_track_error")
+    )
+    capture = toy_video(masks=True, frames=8)
+    config = make_config("draft", SMALL | {"steps": 32, "track_steps": 1, "budget": 500}, capture)
+
+    def first_model(report, folder=tmp_path):
+        given = capture, Normalisation.of(capture), config, torch.device("cpu")
+        return new_trainer(*given, lambda p: report(p.stage, p.step, p.total), folder).model
+
+    whole = first_model(lambda *_: None, None)
+    once = calls.copy()
+    calls.clear()
+    broken, stages = cut_in_every_stage(first_model)
+    assert stages == ["load", "flow", "motion"] and calls == once and len(once) == 3
+    torch.testing.assert_close(broken.tensors(), whole.tensors(), atol=0, rtol=0)
+
+
+def test_a_run_keeps_no_notes_once_it_has_a_model(tmp_path):
+    clip = write_video(tmp_path / "a.mp4", [film(pose) for pose in arc(4)])
+    cameras, seen = write_cameras(tmp_path / "c.json", range(4), (256, 160)), set()
+
+    def report(progress):
+        seen.update(tmp_path.rglob("*.npz"))
+
+    options = {"preset": "draft", "steps": 2, "settings": SMALL, "cameras": cameras}
+    train_run(clip, tmp_path / "run", report=report, **options)
+    assert seen and not any(path.parent.exists() for path in seen)
+
+
+def test_a_damaged_or_pickled_note_is_worked_out_again(tmp_path):
+    notes = Notes(tmp_path)
+    notes.remember(lambda: {"x": 1}, "a")
+    (path,) = tmp_path.iterdir()
+    assert notes.remember(lambda: {"x": 2}, "a")["x"] == 1
+    path.write_bytes(path.read_bytes()[:50])
+    assert notes.remember(lambda: {"x": 3}, "a")["x"] == 3
+    np.savez(path, x=np.array([{}]))
+    assert notes.remember(lambda: {"x": 4}, "a")["x"] == 4
+    (tmp_path / "mine.npz").touch()
+    notes.discard()
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.npz"]
