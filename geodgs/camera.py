@@ -52,3 +52,10 @@ class Camera(Record):
         pose[:3, :3] = rotation @ pose[:3, :3]
         pose[:3, 3] = rotation @ (self.position - pivot) + pivot
         return self.replace(camera_to_world=pose)
+
+
+def held_up(camera_to_world: np.ndarray) -> np.ndarray:
+    """Up, from (N, 4, 4) poses. People hold a camera level, so up is square to its x axis."""
+    rights, up = camera_to_world[:, :3, 0], -camera_to_world[:, :3, 1].mean(0)
+    up = np.linalg.solve(rights.T @ rights / len(rights) + 0.003 * np.eye(3), up)
+    return up / (np.linalg.norm(up) + 1e-30)

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
+from geodgs.camera import held_up
 from geodgs.capture import Frame
 from geodgs.errors import GeodgsError
 from geodgs.files import atomic_path, remove_partials
@@ -28,14 +29,6 @@ _PICTURES_IN_FLIGHT = 4
 _SIGNATURE = "geodgs render"  # in each PNG, so that only our own are ever removed
 
 
-def _up_axis(run: Run) -> np.ndarray:
-    """Cameras are seldom rolled, so up is at right angles to their x axes."""
-    axes = np.array([frame.camera.camera_to_world for frame in run.frames])[:, :3, :3]
-    rights, mean_up = axes[:, :, 0], -axes[:, :, 1].mean(0)
-    up = np.linalg.solve(rights.T @ rights / len(rights) + 0.01 * np.eye(3), mean_up)
-    return up / np.linalg.norm(up)
-
-
 def redirect(
     run: Run, frames: Sequence[Frame], path: CameraPath, view: int | None, degrees: float | None
 ) -> list[Frame]:
@@ -45,8 +38,8 @@ def redirect(
     """
     if path == "source":
         return list(frames)
+    up = held_up(np.array([frame.camera.camera_to_world for frame in run.frames]))
     if view is None:
-        up = _up_axis(run)
         level = np.argmin([abs(frame.camera.forward @ up + 0.35) for frame in run.frames])
         view = int(level) if run.sees_all_sides else len(run.frames) // 2
     if not 0 <= view < len(run.frames):
@@ -57,7 +50,7 @@ def redirect(
     degrees = (360 if run.sees_all_sides else 15) if degrees is None else degrees
     turns = np.arange(len(frames)) / len(frames)
     angles = degrees * (turns if degrees >= 360 else np.sin(2 * math.pi * turns))
-    rotations = Rotation.from_rotvec(angles[:, None] * _up_axis(run), degrees=True).as_matrix()
+    rotations = Rotation.from_rotvec(angles[:, None] * up, degrees=True).as_matrix()
     pivot = np.array(run.record.normalisation.origin)
     return [
         frame.replace(camera=camera.turned(rotation, pivot))

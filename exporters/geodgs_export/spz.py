@@ -16,6 +16,7 @@ _POSITION_LIMIT = 2**23 - 1
 _USUAL_FRACTION_BITS, _MOST_FRACTION_BITS = 12, 23
 _STEPS_PER_SIGMA = 64
 _LOG_SCALES = -10, 255 / 16 - 10
+_HIDDEN = math.log(100)  # so much under the median, a splat has shrunk away until it is needed
 _BYTES_WITHOUT_HARMONICS = 20
 _UNFIT = "SPZ cannot hold a scene that is {}: use --format ply or usd"
 
@@ -59,6 +60,7 @@ class SpzEncoder:
         self.file_size = round(1.01 * len(splats) * (_BYTES_WITHOUT_HARMONICS + len(rest))) + 100
 
         widths = splats.log_scale.amax(0)
+        widths = widths[widths > widths.median() - _HIDDEN]
         low, self._typical, high = np.quantile(widths.cpu().numpy(), [0.05, 0.5, 0.95]).tolist()
         if low < _LOG_SCALES[0] or high > _LOG_SCALES[1]:
             raise GeodgsError(_UNFIT.format("this small" if low < _LOG_SCALES[0] else "this large"))

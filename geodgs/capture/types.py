@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -77,5 +76,4 @@ class Capture:
     subject_distance: float | None = None  # for "pan" and "fixed", which measure no depth
     is_sequence: bool = False  # consecutive frames are neighbouring frames of one camera's video
     distortion: Distortion | None = None  # of the original lens; the shots are free of it
-    plate: list[Path] | None = None  # the workspace's picture of each frame
     solve_error: float | None = None  # typical reprojection error, in the source's pixels

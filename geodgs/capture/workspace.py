@@ -64,7 +64,6 @@ class Footage(Document):
             camera_motion=self.camera_motion,
             is_sequence=self.is_sequence,
             distortion=self.distortion,
-            plate=plate,
             solve_error=self.error_px,
         )
 

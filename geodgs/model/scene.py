@@ -37,6 +37,7 @@ def gaussian_rows(config: ModelConfig, targets: list[Target]) -> dict[str, int]:
 def _refit(
     position: Rows, rotation: Rows, log_scale: Rows, shift: Rows, turn: Rows, stretch: Rows
 ) -> list[Rows]:
+    """`turn` is a small rotation vector, where the stored columns are orthonormal."""
     x, y, z = axes = rotation_matrix(rotation)
     first, second = first_columns(rotation)
     turned = [

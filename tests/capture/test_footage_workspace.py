@@ -58,7 +58,7 @@ def test_frames_keep_their_index_time_and_given_camera(clip, cameras, tmp_path):
     assert [shot.frame.source_index for shot in capture.test] == [8]
     assert [shot.frame.source_index for shot in capture.train] == [4, 6, 10, 12, 14]
     assert (capture.frames[0].time, capture.fps) == pytest.approx((0.16, 12.5))
-    assert [path.name for path in capture.plate[:2]] == ["frame_0000.png", "frame_0001.png"]
+    assert sorted(tmp_path.glob("footage/*.png"))[-1].name == "frame_0005.png"
     camera = capture.frames[0].camera
     assert (camera.width, camera.height, camera.fx, capture.camera_motion) == (32, 24, 32, "posed")
     assert np.allclose(camera.camera_to_world, looking((0.4, -4, 1), (0, 0, 0)))

@@ -41,8 +41,8 @@ def test_exif_turns_the_picture_and_stays_out_of_the_plate(tmp_path):
     for name in ("1.jpg", "2.jpg"):
         Image.fromarray(np.rot90(upright)).save(tmp_path / name, exif=exif)
     cameras = write_cameras(tmp_path / "c.json", range(2), (48, 64))
-    capture = load_capture(tmp_path, Selection(cameras=cameras), tmp_path / "footage")
-    with Image.open(capture.plate[0]) as plate:
+    load_capture(tmp_path, Selection(cameras=cameras), tmp_path / "footage")
+    with Image.open(tmp_path / "footage" / "frame_0000.png") as plate:
         assert np.abs(np.asarray(plate).astype(int) - upright).mean() < 2
         assert not plate.getexif()
 

@@ -71,7 +71,7 @@ def test_dnerf_gives_opencv_cameras_and_seconds_and_needs_no_workspace(dnerf, tm
     assert capture.frames[0].camera.fx == pytest.approx(64)
     assert [frame.time for frame in capture.frames] == pytest.approx(np.arange(9) / 30)
     assert [shot.frame.time for shot in capture.test] == pytest.approx([0.8 / 30, 7.2 / 30])
-    assert (capture.camera_motion, capture.plate) == ("posed", None)
+    assert capture.camera_motion == "posed"
     assert not (tmp_path / "footage").exists()
 
 

@@ -80,6 +80,13 @@ def test_spz_is_one_gzip_stream_of_version_3_without_a_name_or_a_date(tmp_path):
     assert data[:13] == b"NGSP\3\0\0\0\x09\0\0\0\1" and len(data) == 16 + 9 * (20 + 9)
 
 
+def test_splats_that_have_shrunk_away_do_not_make_a_scene_too_small_for_spz(tmp_path):
+    splats = random_splats(99, 0)
+    splats.log_scale[:, :20] = -30
+    manifest = bake(still_run(tmp_path, splats), tmp_path / "b", frames=":1", file_format="spz")
+    assert manifest.layers[0].count == 99
+
+
 @pytest.mark.parametrize(
     ("size", "offset", "cause"), [(1e-4, 0, "this small"), (1e5, 0, "this large"), (1, 1e6, "far")]
 )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from geodgs.camera import held_up
 from geodgs.capture.lens import Distortion
 from geodgs.capture.solve.types import in_camera
 from geodgs.capture.types import SUBJECT_DISTANCE
@@ -15,15 +16,9 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
 
 
-def _held_up(poses: np.ndarray) -> np.ndarray:
-    """People hold a camera level, so up is square to its x axis wherever it turns."""
-    rights, up = poses[:, :3, 0], _unit(-poses[:, :3, 1].mean(0))
-    return _unit(np.linalg.solve(rights.T @ rights / len(poses) + 0.003 * np.eye(3), up))
-
-
 def _ground(poses: np.ndarray, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
     """Up, and the ground's height along it: the fullest plane that could be a floor."""
-    rng, up = np.random.default_rng(0), _held_up(poses)
+    rng, up = np.random.default_rng(0), held_up(poses)
     points = rng.permutation(points)[:2000]
     a, b, c = points[rng.integers(len(points), size=(3, _PLANE_TRIALS))]
     normals = _unit(np.cross(b - a, c - a))
@@ -60,7 +55,7 @@ def placed(
     """Z is up, the origin is on the ground under the subject, and the middle frame faces +Y."""
     middle = poses[len(poses) // 2]
     if points is None:  # nothing is measured: the subject stands on the picture's lower edge
-        up, target, distance = _held_up(poses), middle[:3, 3] + middle[:3, 2], 1.0
+        up, target, distance = held_up(poses), middle[:3, 3] + middle[:3, 2], 1.0
         level = min(target @ up - lens.height / 2 / lens.fy, middle[:3, 3] @ up)
     else:
         target = _looked_at(poses, points)
