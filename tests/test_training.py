@@ -165,6 +165,20 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(toy_dataset, tmp_path, mo
     torch.testing.assert_close(run.model.tensors(), whole.model.tensors(), atol=0, rtol=0)
 
 
+def test_a_version_1_run_resumes_within_its_second_appearance(toy_dataset, tmp_path, monkeypatch):
+    added = {"squared_weight": 0, "squared_from": 1, "turn_rate": 0, "sh_rate_gain": 1}
+    options = QUICK | {"steps": 40, "settings": QUICK["settings"] | added}
+    whole = train_run(toy_dataset, tmp_path / "whole", **options)
+    old = train_run(toy_dataset, tmp_path / "old", stop=stop_at(monkeypatch, 42), **options)
+    path, header = old.folder / "model.safetensors", {"run": old.record.id, "steps_done": "42"}
+    tensors = {k: v.clone() for k, v in load_file(path).items() if "own_turn" not in k}
+    save_file(tensors, path, header)
+    recipe = {name: value for name, value in old.record.recipe.items() if name not in added}
+    edit_record(old.folder, version=1, recipe=recipe)
+    run = train_run(toy_dataset, old.folder, resume=True, device="cpu")
+    torch.testing.assert_close(run.model.tensors(), whole.model.tensors(), atol=0, rtol=0)
+
+
 @pytest.fixture
 def copied_run(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "Säule 日本")
