@@ -21,6 +21,7 @@ _STAGES = {
     "track": "Following the camera",
     "load": "Loading the frames",
     "flow": "Tracking motion",
+    "depth": "Finding depths",
     "motion": "Fitting motion",
     "train": "Training",
     "proxy": "Building the shadow catcher",

@@ -27,7 +27,9 @@ def test_tracks_tell_the_disc_from_the_wall_and_measure_the_wall():
     capture = toy_video()
     tracks = follow_points(read_pixels(capture.train), Notes(), lambda done: None)
     cameras = [shot.frame.camera for shot in capture.train]
-    lifted = lift(tracks, cameras, np.zeros(len(tracks.lengths), bool), has_parallax=True)
+    lifted = lift(
+        tracks, cameras, np.zeros(len(tracks.lengths), bool), True, Notes(), lambda done: None
+    )
     masks = np.array([shot.subject(0, 0) for shot in toy_video(masks=True).train])
     on_disc = masks[tracks.view, *tracks.xy.T[::-1].astype(int)] > 0
     moves = lifted.moves[tracks.track]

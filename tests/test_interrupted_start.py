@@ -15,7 +15,7 @@ from geodgs.capture.normalisation import Normalisation
 from geodgs.capture.solve import flow, matching
 from geodgs.notes import Notes
 from geodgs.train.config import make_config
-from geodgs.train.footage import first_motion, start, tracking
+from geodgs.train.footage import first_motion, lifting, tracking
 from geodgs.train.setup import new_trainer
 from trainers import SMALL, toy_video
 
@@ -97,7 +97,11 @@ def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkey
     monkeypatch.setattr(first_motion, "_NOTE_SECONDS", 0)
     monkeypatch.setattr(first_motion, "_REBIND_EVERY", 8)
     calls = count_calls(
-        monkeypatch, (tracking, "_carry"), (start, "lift"), (first_motion, "_track_error")
+        monkeypatch,
+        (tracking, "_carry"),
+        (lifting, "_find_movers"),
+        (lifting, "_settle_depths"),
+        (first_motion, "_track_error"),
     )
     capture = toy_video(masks=True, frames=8)
     config = make_config("draft", SMALL | {"steps": 32, "track_steps": 1, "budget": 500}, capture)
@@ -110,7 +114,7 @@ def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkey
     once = calls.copy()
     calls.clear()
     broken, stages = cut_in_every_stage(first_model)
-    assert stages == ["load", "flow", "motion"] and calls == once and len(once) == 3
+    assert stages == ["load", "flow", "depth", "motion"] and calls == once and len(once) == 4
     torch.testing.assert_close(broken.tensors(), whole.tensors(), atol=0, rtol=0)
 
 

@@ -23,6 +23,7 @@ class Pose(NamedTuple):
     rotation: Tensor
     log_scale: Tensor
     shifts: Tensor | None = None  # (3, S): Δx of each site
+    stretches: Tensor | None = None  # (3, S): Δs
     nodes: Tensor | None = None  # as `motion.node_table` returns them
 
 
@@ -101,14 +102,14 @@ class Deformation(nn.Module):
             decoded = torch.stack(parts).sum(0)
         if not self.on_nodes:
             position, rotation, log_scale = motion.move_each(*canonical, decoded)
-            return Pose(position, rotation, log_scale, decoded[:3])
+            return Pose(position, rotation, log_scale, decoded[:3], decoded[3:6])
         influence = self.influence.weight @ features.T
         (nodes,) = motion.node_table(self.centres, decoded, influence, self.voxel_size)
         lookup = Lookup(nodes.T, self.binding)
         position, rotation, log_scale = motion.follow_nodes(
             *canonical, gaussians["anchor_offset"], lookup
         )
-        return Pose(position, rotation, log_scale, decoded[:3], nodes)
+        return Pose(position, rotation, log_scale, decoded[:3], decoded[3:6], nodes)
 
     def strain(self, nodes: Tensor) -> Tensor:
         """Zero, near enough, where neighbouring nodes move as one rigid body."""

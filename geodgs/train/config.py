@@ -37,6 +37,8 @@ class TrainConfig(ModelConfig):
     squared_weight: NonNegativeFloat = 0
     squared_from: Share = 1
     motion_weight: NonNegativeFloat = 0.01
+    # On Δs². Unchecked, Δs and the canonical scales drift apart until a long run breaks down.
+    stretch_weight: NonNegativeFloat = 0
     rigidity_weight: NonNegativeFloat = 0  # for nodes
     outline_weight: NonNegativeFloat = 0  # for pictures with alpha, until growth ends
     in_gamut: bool = False  # no splat is much brighter than white: it would glow in new views
@@ -112,6 +114,7 @@ _FAST: dict[str, Any] = {
     "shuffle_from": 0.5,
     "supersample_from": 0.8,
     "motion_weight": 0.001,
+    "stretch_weight": 0.003,
     "rigidity_weight": 0.01,
     "outline_weight": 1,
     "soap": True,

@@ -31,6 +31,7 @@ from geodgs.train.views import Sample, TrainingViews
 
 _COVERAGE_VIEWS = 9
 _GOLDEN = 0.618034
+_SMALLEST_LOG_SCALE = -14  # Adam would flatten a disc for ever, into denormal numbers
 _WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
 
 
@@ -85,7 +86,7 @@ class Trainer:
         with _tensor_cores(self._is_mixed):
             loss = self._fit_scene(sample) if step < config.steps else self._fit_appearance(sample)
         self.steps_done += 1
-        self._limit_colours()
+        self._keep_in_range()
         if self.steps_done == schedule.total_steps:
             self.model.round_appearances()
         return loss.detach()
@@ -156,6 +157,8 @@ class Trainer:
             return
         if config.motion_weight:
             yield config.motion_weight * pose.shifts.abs().mean()
+        if config.stretch_weight and pose.stretches is not None:
+            yield config.stretch_weight * pose.stretches.square().mean()
         if config.rigidity_weight and pose.nodes is not None:
             yield config.rigidity_weight * model.field.strain(pose.nodes)
         has_subject = config.outline_weight and model.subject_count
@@ -195,13 +198,15 @@ class Trainer:
             grad = self.model.gaussians[f"{self.config.appearance}_sh_rest"].grad
             grad.unflatten(0, (3, -1))[:, (degree + 1) ** 2 - 1 :].zero_()
 
-    def _limit_colours(self) -> None:
-        """They change too slowly to need this at every step."""
+    def _keep_in_range(self) -> None:
+        """Parameters change too slowly to need this at every step."""
         ends = self.config.steps, self.schedule.total_steps
         if self.steps_done % 20 == 0 or self.steps_done in ends:
             for name, rows in self.model.gaussians.items():
                 if name == "blender_sh_rest":
                     rows.detach().clamp_(-1, 1)  # as Cycles does
+                elif name == "log_scale":
+                    rows.detach().clamp_min_(_SMALLEST_LOG_SCALE)
                 elif name.endswith("sh_dc") and self.config.in_gamut:
                     rows.detach().clamp_(-0.55 / SH_DC, 0.6 / SH_DC)
 

@@ -1,7 +1,8 @@
 """From tracks to 3D: which of them stand still, and how far away each one is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -10,6 +11,7 @@ from scipy.spatial import KDTree
 
 from geodgs.camera import Camera
 from geodgs.capture.normalisation import CAMERA_DISTANCE
+from geodgs.notes import Arrays, Notes
 from geodgs.train.footage.tracking import SPACING, Tracks
 
 FARTHEST, _NEAREST = 100.0, 0.4  # normalised units; the sky is put at the farthest
@@ -116,31 +118,55 @@ def _contact_depth(
     return np.quantile(ground[touching] * (1 + 0.7 * spread), 0.1, axis=1)
 
 
+def _settle_depths(
+    tracks: Tracks,
+    cameras: Sequence[Camera],
+    moves: np.ndarray,
+    still_xy: np.ndarray,
+    depth: np.ndarray,
+    inverse: np.ndarray,
+    leverage: np.ndarray,
+) -> Arrays:
+    """Sightings whose triangulated `depth` is unsure take theirs from those around them."""
+    moving = moves[tracks.track]
+    miss = np.sqrt(tracks.mean(np.square(still_xy - tracks.xy).sum(1)))
+    # Ten times as much parallax as error, for a point at the subject's distance or its own.
+    is_sure = leverage * np.maximum(inverse, 0.5 / CAMERA_DISTANCE) > 10 * (miss + 0.15)
+    known = (is_sure & ~moves & (tracks.lengths >= 3))[tracks.track]
+    around = _nearby(tracks, known, depth, CAMERA_DISTANCE)
+    depth = np.where(known | moving, depth, around)
+    for own, camera in zip(tracks.by_view, cameras, strict=True):
+        _place_bodies(tracks.xy[own], moving[own], known[own], around[own], depth[own], camera.fx)
+    return {"depth": depth}
+
+
 def lift(
-    tracks: Tracks, cameras: Sequence[Camera], on_subject: np.ndarray, has_parallax: bool
+    tracks: Tracks,
+    cameras: Sequence[Camera],
+    on_subject: np.ndarray,
+    has_parallax: bool,
+    notes: Notes,
+    report: Callable[[int], None],
 ) -> Lifted:
     """`cameras` are normalised and at the working size. Tracks `on_subject` count as moving."""
+    report(0)
     rays = _Rays(tracks, cameras)
     inverse, leverage = rays.triangulate()
     if not has_parallax:  # a sphere around the camera, since a pan has no one depth axis
         length = np.linalg.norm(rays.directions[rays.anchor], axis=1)
         inverse, leverage = length / (_BACKDROP * CAMERA_DISTANCE), np.zeros(len(length))
     still_xy, depth = rays.reproject(inverse)
-    moves = _find_movers(tracks, still_xy, rays.anchor) | on_subject
-    moving = moves[tracks.track]
+    report(1)
+    inputs = tracks.xy, cameras, has_parallax
+    found = notes.remember(lambda: {"moves": _find_movers(tracks, still_xy, rays.anchor)}, *inputs)
+    report(2)
+    moves = found["moves"] | on_subject
     if not has_parallax:
+        moving = moves[tracks.track]
         depth[moving] = CAMERA_DISTANCE / np.linalg.norm(rays.directions[moving], axis=1)
     else:
-        miss = np.sqrt(tracks.mean(np.square(still_xy - tracks.xy).sum(1)))
-        # Ten times as much parallax as error, for a point at the subject's distance or its own.
-        is_sure = leverage * np.maximum(inverse, 0.5 / CAMERA_DISTANCE) > 10 * (miss + 0.15)
-        known = (is_sure & ~moves & (tracks.lengths >= 3))[tracks.track]
-        around = _nearby(tracks, known, depth, CAMERA_DISTANCE)
-        depth = np.where(known | moving, depth, around)
-        for own, camera in zip(tracks.by_view, cameras, strict=True):
-            _place_bodies(
-                tracks.xy[own], moving[own], known[own], around[own], depth[own], camera.fx
-            )
+        work = partial(_settle_depths, tracks, cameras, moves, still_xy, depth, inverse, leverage)
+        depth = notes.remember(work, *inputs, moves)["depth"]
     points = rays.eyes[tracks.view] + rays.directions * depth[:, None]
     return Lifted(moves, rays.anchor, depth, points)
 

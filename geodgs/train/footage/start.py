@@ -10,7 +10,7 @@ from geodgs.notes import Notes
 from geodgs.progress import Progress, Reporter
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.first_motion import canonical_points, fit_first_motion
-from geodgs.train.footage.lifting import Lifted, lift
+from geodgs.train.footage.lifting import lift
 from geodgs.train.footage.tracking import SPACING, follow_points
 from geodgs.train.seeding import first_gaussians
 from geodgs.train.views import TrainingViews
@@ -51,8 +51,14 @@ def model_from_tracks(
             for mask, own in zip(masks, tracks.by_view, strict=True)
         ]
         on_subject = tracks.mean(np.concatenate(inside)) > 127
-    inputs = cameras, on_subject, has_parallax
-    lifted = Lifted(**notes.remember(lambda: vars(lift(tracks, *inputs)), tracks.xy, *inputs))
+    lifted = lift(
+        tracks,
+        cameras,
+        on_subject,
+        has_parallax,
+        notes,
+        lambda done: report(Progress("depth", done, 3)),
+    )
 
     rng = np.random.default_rng(config.seed)
     moving = _pick(
