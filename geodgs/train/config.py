@@ -96,6 +96,7 @@ class TrainConfig(ModelConfig):
 _FAST: dict[str, Any] = {
     "appearance": "blender",
     "motion": "nodes",
+    "nodes_at": "surface",
     "unet_widths": (16, 24, 32),
     "stem_size": 3,
     "feature_width": 32,
@@ -145,6 +146,7 @@ _FAST: dict[str, Any] = {
 
 _VIDEO: dict[str, Any] = {
     "sh_degree": 1,
+    "nodes_at": "anchors",
     "warm_up": 0,
     "window_until": 0,
     "second_appearance": 0.05,
@@ -170,21 +172,22 @@ _VIDEO: dict[str, Any] = {
 
 # What changes for one camera's video. Every pixel counts there, so a step costs several times more.
 VIDEO_PRESETS: dict[str, dict[str, Any]] = {
-    "draft": _VIDEO | {"steps": 1500, "track_steps": 0.6, "budget": 12_000},
-    "standard": _VIDEO | {"steps": 5000, "track_steps": 0.4, "budget": 28_000},
-    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000},
+    "draft": _VIDEO | {"steps": 1500, "track_steps": 0.6, "budget": 12_000, "nodes": 450},
+    "standard": _VIDEO | {"steps": 5000, "track_steps": 0.4, "budget": 28_000, "nodes": 700},
+    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000, "nodes": 900},
     "paper": {},
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
+    "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 700},
     "standard": _FAST
-    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
+    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 1100, "second_appearance": 0.3},
     "high": _FAST
-    | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
+    | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 1400, "second_appearance": 0.2},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"
+_SHORT_RUN = 5000  # steps; the fast presets state the network's rate for up to this many
 
 
 def make_config(
@@ -205,7 +208,13 @@ def make_config(
         values["appearance"] = "viewer"  # it has only the classic screen filter
     if overrides.get("appearance", values.get("appearance")) == "viewer":
         values |= {"shuffle_from": 1, "supersample_from": 1}
-    return validate(TrainConfig, values | dict(overrides), "bad setting")
+    config = validate(TrainConfig, values | dict(overrides), "bad setting")
+    if preset == "paper" or overrides.keys() & {"network_rate", "network_decay"}:
+        return config
+    # At a short run's rate, a long one would grow its Gaussians under motion that never settles.
+    calm = min(_SHORT_RUN / config.steps, 1) ** 0.6
+    decay = min(config.network_decay / calm, 1)  # to the same final rate
+    return config.replace(network_rate=config.network_rate * calm, network_decay=decay)
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
