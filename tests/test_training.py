@@ -167,6 +167,7 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(toy_dataset, tmp_path, mo
 
 def test_a_version_1_run_resumes_within_its_second_appearance(toy_dataset, tmp_path, monkeypatch):
     added = {"squared_weight": 0, "squared_from": 1, "turn_rate": 0, "sh_rate_gain": 1}
+    added |= {"stretch_weight": 0, "nodes_at": "anchors"}
     options = QUICK | {"steps": 40, "settings": QUICK["settings"] | added}
     whole = train_run(toy_dataset, tmp_path / "whole", **options)
     old = train_run(toy_dataset, tmp_path / "old", stop=stop_at(monkeypatch, 42), **options)
@@ -174,7 +175,8 @@ def test_a_version_1_run_resumes_within_its_second_appearance(toy_dataset, tmp_p
     tensors = {k: v.clone() for k, v in load_file(path).items() if "own_turn" not in k}
     save_file(tensors, path, header)
     recipe = {name: value for name, value in old.record.recipe.items() if name not in added}
-    edit_record(old.folder, version=1, recipe=recipe)
+    model = old.record.model.model_dump(exclude={"nodes_at"})
+    edit_record(old.folder, version=1, recipe=recipe, model=model)
     run = train_run(toy_dataset, old.folder, resume=True, device="cpu")
     torch.testing.assert_close(run.model.tensors(), whole.model.tensors(), atol=0, rtol=0)
 
@@ -294,3 +296,33 @@ def test_growth_stops_when_memory_runs_low_and_training_goes_on(toy_dataset, mon
     monkeypatch.setattr("geodgs.train.trainer.free_memory", lambda device: 1000)
     losses = torch.stack([trainer.step() for _ in range(60)])
     assert len(trainer.model) <= first < trainer.budget and losses.isfinite().all()
+
+
+def test_a_longer_run_learns_its_motion_more_calmly_unless_told_otherwise():
+    short, long = (make_config("standard", {"steps": steps}) for steps in (2000, 50_000))
+    assert long.network_rate < short.network_rate / 3
+    final = short.network_rate * short.network_decay
+    assert long.network_rate * long.network_decay == pytest.approx(final)
+    assert make_config("high", {"network_rate": 0.01}).network_rate == 0.01
+    assert make_config("paper", {}).network_rate == 8e-4
+
+
+def test_the_deformation_is_pulled_back_from_shrinking_everything(toy_dataset):
+    stretches = []
+    for weight in 0, make_config("draft", {}).stretch_weight:
+        trainer = toy_trainer(toy_dataset, steps=120, grow_from=1, stretch_weight=weight)
+        model = trainer.model
+        model.deformation.decoder.head.bias.data[3:6] = -20  # too small to get any gradient
+        for _ in range(120):
+            trainer.step()
+        stretches.append(model.pose(model.encode(), torch.tensor([0.5])).stretches.mean().item())
+    assert stretches[0] < -19.95 and stretches[1] > -19.85
+
+
+def test_nodes_stay_on_the_surface_however_far_anchors_wander(tiny_run):
+    model = load_run(tiny_run, "cpu").model
+    model.bind()
+    coords, binding = model.field.coords, model.field.binding
+    model.gaussians["anchor_offset"].data.normal_(generator=torch.Generator().manual_seed(0))
+    model.bind()
+    assert torch.equal(model.field.coords, coords) and not torch.equal(model.field.binding, binding)
