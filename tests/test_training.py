@@ -167,7 +167,7 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(toy_dataset, tmp_path, mo
 
 def test_a_version_1_run_resumes_within_its_second_appearance(toy_dataset, tmp_path, monkeypatch):
     added = {"squared_weight": 0, "squared_from": 1, "turn_rate": 0, "sh_rate_gain": 1}
-    added |= {"stretch_weight": 0, "nodes_at": "anchors"}
+    added |= {"stretch_weight": 0}
     options = QUICK | {"steps": 40, "settings": QUICK["settings"] | added}
     whole = train_run(toy_dataset, tmp_path / "whole", **options)
     old = train_run(toy_dataset, tmp_path / "old", stop=stop_at(monkeypatch, 42), **options)
@@ -175,8 +175,7 @@ def test_a_version_1_run_resumes_within_its_second_appearance(toy_dataset, tmp_p
     tensors = {k: v.clone() for k, v in load_file(path).items() if "own_turn" not in k}
     save_file(tensors, path, header)
     recipe = {name: value for name, value in old.record.recipe.items() if name not in added}
-    model = old.record.model.model_dump(exclude={"nodes_at"})
-    edit_record(old.folder, version=1, recipe=recipe, model=model)
+    edit_record(old.folder, version=1, recipe=recipe)
     run = train_run(toy_dataset, old.folder, resume=True, device="cpu")
     torch.testing.assert_close(run.model.tensors(), whole.model.tensors(), atol=0, rtol=0)
 
@@ -317,12 +316,3 @@ def test_the_deformation_is_pulled_back_from_shrinking_everything(toy_dataset):
             trainer.step()
         stretches.append(model.pose(model.encode(), torch.tensor([0.5])).stretches.mean().item())
     assert stretches[0] < -19.95 and stretches[1] > -19.85
-
-
-def test_nodes_stay_on_the_surface_however_far_anchors_wander(tiny_run):
-    model = load_run(tiny_run, "cpu").model
-    model.bind()
-    coords, binding = model.field.coords, model.field.binding
-    model.gaussians["anchor_offset"].data.normal_(generator=torch.Generator().manual_seed(0))
-    model.bind()
-    assert torch.equal(model.field.coords, coords) and not torch.equal(model.field.binding, binding)

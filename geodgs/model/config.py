@@ -17,8 +17,6 @@ class ModelConfig(Record):
     motion: Literal["gaussians", "nodes", "none"] = "gaussians"
     voxel_size: PositiveFloat = 0.005  # for "gaussians"
     nodes: PositiveInt = 1000  # for "nodes": the voxel size is chosen to give about this many
-    # Anchors wander as they learn, and their voxels become a cloud with no shape for the U-Net.
-    nodes_at: Literal["surface", "anchors"] = "anchors"
     nodes_per_gaussian: Annotated[int, Field(ge=1, le=8)] = 4
 
     # A video's frames are each fitted so closely that, between them, a cubic beats the decoder.

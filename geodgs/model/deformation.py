@@ -53,17 +53,16 @@ class Deformation(nn.Module):
     @torch.no_grad()
     def bind(self, gaussians: Mapping[str, Tensor]) -> None:
         """Voxelises the Gaussians. Call whenever some were added or removed."""
-        points = anchors = gaussians["position"].T
+        points = gaussians["position"].T
         if self.on_nodes:
-            anchors = points + gaussians["anchor_offset"].T
-            points = anchors if self.config.nodes_at == "anchors" else points
+            points = points + gaussians["anchor_offset"].T
             if not self.is_bound:
                 self.voxel_size.fill_(voxels.size_for_count(points, self.config.nodes))
         self.coords, own = voxels.voxelise(points, self.voxel_size)
         binding = own[:, None]
         if self.on_nodes:
             count = self.config.nodes_per_gaussian
-            binding = voxels.nearest_voxels(anchors / self.voxel_size, own, self.coords, count)
+            binding = voxels.nearest_voxels(points / self.voxel_size, own, self.coords, count)
         self.binding = binding.T.int().contiguous()
         self.index_voxels()
 

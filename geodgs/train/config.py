@@ -96,7 +96,6 @@ class TrainConfig(ModelConfig):
 _FAST: dict[str, Any] = {
     "appearance": "blender",
     "motion": "nodes",
-    "nodes_at": "surface",
     "unet_widths": (16, 24, 32),
     "stem_size": 3,
     "feature_width": 32,
@@ -146,7 +145,6 @@ _FAST: dict[str, Any] = {
 
 _VIDEO: dict[str, Any] = {
     "sh_degree": 1,
-    "nodes_at": "anchors",
     "warm_up": 0,
     "window_until": 0,
     "second_appearance": 0.05,
@@ -172,18 +170,18 @@ _VIDEO: dict[str, Any] = {
 
 # What changes for one camera's video. Every pixel counts there, so a step costs several times more.
 VIDEO_PRESETS: dict[str, dict[str, Any]] = {
-    "draft": _VIDEO | {"steps": 1500, "track_steps": 0.6, "budget": 12_000, "nodes": 450},
-    "standard": _VIDEO | {"steps": 5000, "track_steps": 0.4, "budget": 28_000, "nodes": 700},
-    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000, "nodes": 900},
+    "draft": _VIDEO | {"steps": 1500, "track_steps": 0.6, "budget": 12_000},
+    "standard": _VIDEO | {"steps": 5000, "track_steps": 0.4, "budget": 28_000},
+    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000},
     "paper": {},
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 700},
+    "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
     "standard": _FAST
-    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 1100, "second_appearance": 0.3},
+    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
     "high": _FAST
-    | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 1400, "second_appearance": 0.2},
+    | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"
