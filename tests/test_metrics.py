@@ -63,9 +63,9 @@ def test_the_loss_is_l1_or_l2_and_d_ssim_on_the_background(target, squared, devi
         colour = 1.055 * colour ** (1 / 2.4) - 0.055
     x = gain[:, None, None] * colour * exact[3] + (1 - exact[3]) * behind
     y = truth[:3] + (1 - truth[3]) * behind
-    errors = squared * (x - y) ** 2 if squared else (x - y).abs()
-    expected = 0.8 * errors.mean() + 0.2 * (1 - dense_ssim(x, y))
-    (found.cpu() + expected).backward()
+    l1, d_ssim = (x - y).abs().mean(), 0.2 * (1 - dense_ssim(x, y))
+    expected, followed = 0.8 * l1 + d_ssim, squared * (x - y).square().mean() if squared else l1
+    (found.cpu() + 0.8 * followed + d_ssim).backward()
     assert found.item() == pytest.approx(expected.item(), rel=1e-5)
     torch.testing.assert_close(ours.grad.cpu().double(), exact.grad, atol=1e-7, rtol=1e-3)
 

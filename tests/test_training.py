@@ -42,10 +42,11 @@ def test_a_runs_discs_are_thick_enough_for_cycles_and_its_hidden_splats_stay_hid
 def test_the_second_appearance_turns_a_splat_about_its_own_axes(tiny_run):
     run, turn = load_run(tiny_run, "cpu"), (0.004, -0.01, 0.007)
     run.model.gaussians["viewer_own_turn"].data[:] = torch.tensor(turn)[:, None]
+    run.model.gaussians["rotation"].data[:] = torch.tensor([0, 0.6, 0.8, 1, 0, 0])[:, None]
     first, second = (
         Rotation.from_quat(run.splats(0, target).quat_wxyz.T, scalar_first=True) for target in LOOKS
     )
-    assert np.median((first.inv() * second).as_rotvec(), 0) == pytest.approx(turn, rel=0.2)
+    assert np.abs((first.inv() * second).as_rotvec() - turn).max() < 1e-4
 
 
 def test_a_finished_run_stores_its_appearances_as_halves_and_loses_nothing(toy_dataset, tmp_path):

@@ -41,8 +41,9 @@ def _compare(
     x = [g * c + (1 - alpha) * b for g, c, b in zip(gain, colour, background, strict=True)]
     y = [c + (1 - truth[3]) * b for c, b in zip(truth[:3], background, strict=True)]
     errors = [(a - b).abs() for a, b in zip(x, y, strict=True)]
-    if squared_weight:
-        errors = [squared_weight * error * error for error in errors]
+    if squared_weight:  # only the gradient changes, so that the reported loss stays comparable
+        squares = [squared_weight * error * error for error in errors]
+        errors = [s + (e - s).detach() for s, e in zip(squares, errors, strict=True)]
     if fourth == "subject":
         errors.append(_MASK_WEIGHT * (blended[3] - truth[4]).abs())
     elif fourth == "movers":
