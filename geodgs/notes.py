@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from geodgs.files import atomic_path, refuse_link
 
 Arrays = dict[str, np.ndarray]
-_OUR_FILES = re.compile(r"\.?[0-9a-f]{32}\.npz(\..+\.partial)?")
+_OUR_FILES = re.compile(r"\.?[0-9a-f]{32}\.(npz|planes)(\..+\.partial)?")
 _EDITION = b"1"  # change it when what a stage keeps changes, and older notes are passed over
 
 
@@ -31,35 +31,40 @@ class Notes:
     """Arrays, filed under the inputs that they came from. Without a folder, nothing is kept."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder and refuse_link(folder)
+        self.folder = folder and refuse_link(folder)
 
     def read(self, *inputs: object) -> Arrays | None:
-        if self._folder is None:
+        return self._read(digest(*inputs))
+
+    def write(self, arrays: Mapping[str, ArrayLike], *inputs: object) -> None:
+        self._write(arrays, digest(*inputs))
+
+    def _read(self, name: str) -> Arrays | None:
+        if self.folder is None:
             return None
         try:
-            with (self._folder / f"{digest(*inputs)}.npz").open("rb") as file:
+            with (self.folder / f"{name}.npz").open("rb") as file:
                 return dict(np.lib.npyio.NpzFile(file))
         except (FileNotFoundError, BadZipFile, ValueError):  # a power cut may leave a damaged one
             return None
 
-    def write(self, arrays: Mapping[str, ArrayLike], *inputs: object) -> None:
-        if self._folder is not None:
-            self._folder.mkdir(exist_ok=True)
-            path = self._folder / f"{digest(*inputs)}.npz"
-            with atomic_path(path) as partial, partial.open("wb") as file:
+    def _write(self, arrays: Mapping[str, ArrayLike], name: str) -> None:
+        if self.folder is not None:
+            self.folder.mkdir(exist_ok=True)
+            with atomic_path(self.folder / f"{name}.npz") as partial, partial.open("wb") as file:
                 np.savez(file, **arrays)  # type: ignore[arg-type]
 
     def remember(self, work: Callable[[], Mapping[str, ArrayLike]], *inputs: object) -> Arrays:
         """What `work` returned for these inputs, now or earlier."""
-        if (arrays := self.read(*inputs)) is None:
-            arrays = {name: np.asarray(value) for name, value in work().items()}
-            self.write(arrays, *inputs)
+        if (arrays := self._read(name := digest(*inputs))) is None:
+            arrays = {key: np.asarray(value) for key, value in work().items()}
+            self._write(arrays, name)
         return arrays
 
     def discard(self) -> None:
-        if self._folder is not None and self._folder.is_dir():
-            for path in self._folder.iterdir():
+        if self.folder is not None and self.folder.is_dir():
+            for path in self.folder.iterdir():
                 if _OUR_FILES.fullmatch(path.name):
                     path.unlink()
             with suppress(OSError):  # someone else's file is in it
-                self._folder.rmdir()
+                self.folder.rmdir()

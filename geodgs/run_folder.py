@@ -118,9 +118,12 @@ def read_checkpoint(folder: Path, record: RunRecord, with_training: bool = False
         raise GeodgsError(f"{path} is damaged: {error}") from error
     if not _are_finite(checkpoint.model):
         raise GeodgsError(f"{path} is damaged: it holds numbers that are not finite")
-    for name in [name for name in checkpoint.model if name.endswith("_own_shift")]:
-        unturned = checkpoint.model[name].new_zeros(checkpoint.model[name].shape)
-        checkpoint.model.setdefault(name.replace("shift", "turn"), unturned)  # format 1 had none
+    if "turn_rate" not in record.recipe:  # format 1, whose second appearance did not turn
+        for name, rows in list(checkpoint.model.items()):
+            if name.endswith("_own_shift"):
+                checkpoint.model.setdefault(
+                    name.replace("shift", "turn"), rows.new_zeros(rows.shape)
+                )
     return checkpoint
 
 

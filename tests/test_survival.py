@@ -5,10 +5,10 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,10 +17,13 @@ from PIL import Image
 
 from capture.synthetic_footage import numbered, write_cameras, write_images
 from geodgs import GeodgsError, load_run, train_run
+from geodgs.capture import Selection, load_capture
+from geodgs.notes import Notes
 from geodgs.playback import render_frames
 from geodgs.train import loop, picture_store
 from geodgs.train.trainer import Trainer
 from geodgs_export.bake import bake
+from toy_scene import write_toy_dataset
 from trainers import SMALL, toy_trainer, toy_video
 
 QUICK = {"preset": "draft", "settings": SMALL | {"budget": 2500}, "device": "cpu", "steps": 60}
@@ -153,17 +156,68 @@ def test_memory_that_stays_short_keeps_the_checkpoint(toy_dataset, paused_run, m
 
 
 def test_pictures_kept_on_disk_train_exactly_as_those_in_memory(monkeypatch, tmp_path):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     models = []
     for room in 1e9, 0:
         monkeypatch.setattr(picture_store, "_MOST_IN_MEMORY", room)
-        trainer = toy_trainer(toy_video(masks=True, frames=8), steps=16, budget=500)
-        assert isinstance(trainer.views._pictures, list) == bool(room)
+        trainer = toy_trainer(
+            toy_video(masks=True, frames=8), scratch=tmp_path, steps=16, budget=500
+        )
+        assert len(list(tmp_path.rglob("*.planes"))) == (0 if room else 7)
         for _ in range(16):
             trainer.step()
         models.append(trainer.model.tensors())
     torch.testing.assert_close(*models, atol=0, rtol=0)
-    assert not list(tmp_path.iterdir())
+
+
+# Dies before it decodes the tenth picture, or else before the tenth step.
+KILLED_WITH_PICTURES_ON_DISK = """
+import itertools, json, os, sys
+from geodgs import train_run
+from geodgs.capture import types
+from geodgs.train import loop, picture_store, trainer
+
+owner, name = (picture_store, "_decode") if sys.argv[4] == "load" else (trainer.Trainer, "step")
+def die(*given, real=getattr(owner, name), calls=itertools.count()):
+    if next(calls) == 9:
+        os.kill(os.getpid(), 9)
+    return real(*given)
+
+setattr(owner, name, die)
+picture_store._MOST_IN_MEMORY, loop._CHECKPOINT_SECONDS, types._READ_AHEAD = 0, 0, 1
+train_run(*sys.argv[1:3], **json.loads(sys.argv[3]))
+"""
+
+
+@pytest.mark.parametrize(("stage", "left"), [("load", 24 - 9), ("train", 0)])
+def test_a_killed_run_decodes_no_picture_twice(toy_dataset, tmp_path, monkeypatch, stage, left):
+    options, folder = QUICK | {"steps": 16}, tmp_path / "killed"
+    words = KILLED_WITH_PICTURES_ON_DISK, toy_dataset, folder, json.dumps(options), stage
+    assert subprocess.run([sys.executable, "-c", *words]).returncode in (-9, 9)
+    whole = train_run(toy_dataset, tmp_path / "whole", **options)
+    next(folder.rglob("*.planes")).write_bytes(b"cut short")
+    monkeypatch.setattr(picture_store, "_MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(picture_store, "_decode", decode := Mock(wraps=picture_store._decode))
+    resumed = train_run(toy_dataset, folder, resume=True, device="cpu")
+    assert decode.call_count == left + 1 and not list(folder.rglob("*.planes*"))
+    torch.testing.assert_close(resumed.model.tensors(), whole.model.tensors(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("is_footage", [True, False])
+def test_pictures_left_on_disk_give_way_to_edited_ones(tmp_path, monkeypatch, is_footage):
+    monkeypatch.setattr(picture_store, "_MOST_IN_MEMORY", 0)
+    if is_footage:
+        source = write_images(tmp_path / "take", numbered(6))
+        chosen, edited = Selection(cameras=write_cameras(tmp_path / "c.json", range(6))), source
+    else:
+        source = write_toy_dataset(tmp_path / "data", frames=6)
+        chosen, edited = None, source / "train"
+    for grey in 50, 200:
+        for path in edited.iterdir():
+            Image.new("RGB", Image.open(path).size, (grey,) * 3).save(path)
+        capture = load_capture(source, chosen, tmp_path / "footage")
+        store = picture_store.PictureStore(capture, False, Notes(tmp_path / "n"), lambda _: None)
+        assert all((pixels[..., :3] == grey).all() for pixels in store.pixels)
+        assert len(list((tmp_path / "n").iterdir())) == 6
 
 
 def test_replacing_a_run_keeps_the_users_files_among_its_footage(tmp_path):

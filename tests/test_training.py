@@ -304,6 +304,8 @@ def test_a_longer_run_learns_its_motion_more_calmly_unless_told_otherwise():
     final = short.network_rate * short.network_decay
     assert long.network_rate * long.network_decay == pytest.approx(final)
     assert make_config("high", {"network_rate": 0.01}).network_rate == 0.01
+    told = make_config("standard", {"steps": 50_000, "network_decay": 0.5})
+    assert (told.network_rate, told.network_decay) == (long.network_rate, 0.5)
     assert make_config("paper", {}).network_rate == 8e-4
 
 

@@ -20,12 +20,13 @@ _TEXTURE = gaussian_filter(
 )
 
 
-def toy_trainer(source, preset="draft", device="cpu", **settings):
+def toy_trainer(source, preset="draft", device="cpu", scratch=None, **settings):
     capture = load_capture(source) if isinstance(source, Path) else source
     config = make_config(
         preset, SMALL | ({} if preset == "paper" else {"budget": 2500}) | settings, capture
     )
-    return new_trainer(capture, Normalisation.of(capture), config, torch.device(device))
+    given = capture, Normalisation.of(capture), config, torch.device(device)
+    return new_trainer(*given, scratch=scratch)
 
 
 def disc_centre(t):

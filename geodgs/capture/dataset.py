@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from geodgs.capture.clip import DEFAULT_FPS
+from geodgs.capture.fingerprint import fingerprint
 from geodgs.capture.images import image_size, quarter_turns, read_rgba
 from geodgs.capture.lens import Distortion
 from geodgs.capture.masks import find_masks, read_mask
@@ -106,4 +107,5 @@ def to_capture(dataset: Dataset, masks: Path | None) -> Capture:
         point_colours=dataset.point_colours,
         is_sequence=_is_sequence([shot.frame for shot in train]),
         distortion=None if lenses or shared.is_pinhole else shared,
+        origin=fingerprint([*dataset.files, *(photo.path for photo in dataset.train), *found]),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -12,6 +12,7 @@ from geodgs.camera import Camera
 from geodgs.capture.lens import Distortion
 from geodgs.files import Record
 
+Result = TypeVar("Result")
 _READ_AHEAD = 16
 SUBJECT_DISTANCE = 4.0  # from the cameras, in a world that geodgs solved
 
@@ -51,7 +52,7 @@ class Shot:
         return self.decode(self.frame.camera.width, self.frame.camera.height)
 
 
-def read_ahead(decode: Callable[[Shot], np.ndarray], shots: Sequence[Shot]) -> Iterator[np.ndarray]:
+def read_ahead(decode: Callable[[Shot], Result], shots: Sequence[Shot]) -> Iterator[Result]:
     """Decodes on several threads, and holds only a few pictures at a time."""
     with ThreadPoolExecutor() as pool:
         for start in range(0, len(shots), _READ_AHEAD):
@@ -77,3 +78,4 @@ class Capture:
     is_sequence: bool = False  # consecutive frames are neighbouring frames of one camera's video
     distortion: Distortion | None = None  # of the original lens; the shots are free of it
     solve_error: float | None = None  # typical reprojection error, in the source's pixels
+    origin: str = ""  # changes with the files that the training shots are decoded from

@@ -207,11 +207,13 @@ def make_config(
     if overrides.get("appearance", values.get("appearance")) == "viewer":
         values |= {"shuffle_from": 1, "supersample_from": 1}
     config = validate(TrainConfig, values | dict(overrides), "bad setting")
-    if preset == "paper" or overrides.keys() & {"network_rate", "network_decay"}:
+    if preset == "paper" or "network_rate" in overrides:
         return config
     # At a short run's rate, a long one would grow its Gaussians under motion that never settles.
     calm = min(_SHORT_RUN / config.steps, 1) ** 0.6
-    decay = min(config.network_decay / calm, 1)  # to the same final rate
+    decay = overrides.get(
+        "network_decay", min(config.network_decay / calm, 1)
+    )  # the same last rate
     return config.replace(network_rate=config.network_rate * calm, network_decay=decay)
 
 

@@ -41,12 +41,12 @@ def _load(
     config: TrainConfig,
     device: torch.device,
     report: Reporter,
-    scratch: Path | None,
+    notes: Notes,
 ) -> tuple[PictureStore, TrainingViews]:
     if config.rasterizer == "inria":
         load_inria()
     # Masks take effect through the tracks, which tell the subject's Gaussians from the rest.
-    pictures = PictureStore(capture.train, bool(config.track_steps), scratch, report)
+    pictures = PictureStore(capture, bool(config.track_steps), notes, report)
     fits = pictures.nbytes < _RESIDENT_SHARE * free_memory(device)
     resident = pictures.in_memory if device.type == "cpu" else fits
     frames = [shot.frame for shot in capture.train]
@@ -62,7 +62,8 @@ def resumed_trainer(
     report: Reporter = lambda progress: None,
     scratch: Path | None = None,
 ) -> Trainer:
-    _, views = _load(capture, normalisation, config, model.device, report, scratch)
+    notes = Notes(scratch and scratch / NOTES_NAME)
+    _, views = _load(capture, normalisation, config, model.device, report, notes)
     return Trainer(model, views, Schedule(config, views.times), budget)
 
 
@@ -75,7 +76,8 @@ def new_trainer(
     scratch: Path | None = None,
 ) -> Trainer:
     """The folder `scratch` takes the tracks, and pictures that do not fit in memory."""
-    pictures, views = _load(capture, normalisation, config, device, report, scratch)
+    notes = Notes(scratch and scratch / NOTES_NAME)
+    pictures, views = _load(capture, normalisation, config, device, report, notes)
     pixels, covered = pictures.pixels, views.covered_pixels
     schedule = Schedule(config, views.times)
     if not covered:
@@ -87,7 +89,6 @@ def new_trainer(
         if config.track_steps and capture.is_sequence:
             from geodgs.train.footage.start import model_from_tracks
 
-            notes = Notes(scratch and scratch / NOTES_NAME)
             has_parallax = capture.camera_motion in ("posed", "moving")
             model = model_from_tracks(
                 config, views, pixels, pictures.masks, has_parallax, count, notes, report

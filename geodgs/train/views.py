@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,6 +32,12 @@ class Sample:
     inside: Tensor | None  # (n, 2) slopes of rays that meet the subject
 
 
+class _Aim(NamedTuple):
+    # By shrink factor and cropping: the view, its pixels in the picture, and the factor used.
+    framings: dict[tuple[int, bool], tuple[View, Box, int]]
+    inside: Tensor | None
+
+
 def _subject_box(alpha: np.ndarray) -> Box:
     height, width = alpha.shape
     xs, ys = np.flatnonzero(alpha.any(0)).tolist(), np.flatnonzero(alpha.any(1)).tolist()
@@ -41,8 +50,10 @@ def _subject_box(alpha: np.ndarray) -> Box:
 
 def _rays_inside(mask: np.ndarray, camera: Camera, device: torch.device) -> Tensor | None:
     """None if the subject is absent, or touches the picture's edge and so may go on beyond it."""
+    if max(mask[[0, -1]].max(), mask[:, [0, -1]].max()) > 127:
+        return None
     ys, xs = np.nonzero(mask > 127)
-    if len(xs) < 8 or np.count_nonzero(mask[1:-1, 1:-1] > 127) < len(xs):
+    if len(xs) < 8:
         return None
     chosen = np.random.default_rng(0).integers(len(xs), size=_RAYS_INSIDE)
     slopes = (xs[chosen] + 0.5 - camera.cx) / camera.fx, (ys[chosen] + 0.5 - camera.cy) / camera.fy
@@ -62,27 +73,34 @@ class TrainingViews:
         self.device = device
         self.cameras = [normalisation.camera(frame.camera) for frame in frames]
         self.times = np.array([normalisation.time(frame.time) for frame in frames])
-        self.has_alpha = any(planes[3, ::4, ::4].min() < 128 for planes in pictures)
         self._times = torch.tensor(self.times[:, None], dtype=torch.float32, device=device)
-        self._pictures, self._resident, self._inside = pictures, [], []
-        self.covered_pixels = 0.0  # in the average picture
-        self._framings: dict[tuple[int, int, bool], tuple[View, Box, int]] = {}
-        for index, (camera, planes) in enumerate(zip(self.cameras, pictures, strict=True)):
-            self.covered_pixels += np.count_nonzero(planes[3]) / len(pictures)
-            has_outline = len(planes) == 5 or self.has_alpha
-            self._inside.append(_rays_inside(planes[-1], camera, device) if has_outline else None)
-            if resident:
-                self._resident.append(torch.from_numpy(planes).to(device))
-            boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(planes[3])}
-            for asked in 1, 2:
-                factor = asked if min(planes.shape[1:]) >= asked * _SMALLEST_SHRUNK else 1
-                width, height = camera.width // factor, camera.height // factor
-                even = camera.replace(width=width * factor, height=height * factor)
-                for cropped, box in boxes.items():
-                    left, top, right, bottom = (edge // factor for edge in box)
-                    view = View.of(even.resized(width, height), device, (left, top, right, bottom))
-                    source = left * factor, top * factor, right * factor, bottom * factor
-                    self._framings[index, asked, cropped] = view, source, factor
+        self._pictures = pictures
+        self._resident = [torch.from_numpy(p).to(device) for p in pictures] if resident else []
+        # Pictures on disk wait for their first step, so that a resume need not read them all.
+        self._aims = {i: self._aim(i) for i in range(len(self._resident))}
+
+    @cached_property
+    def has_alpha(self) -> bool:
+        return any(planes[3, ::4, ::4].min() < 128 for planes in self._pictures)
+
+    @cached_property
+    def covered_pixels(self) -> float:
+        """In the average picture."""
+        return fmean(np.count_nonzero(planes[3]) for planes in self._pictures)
+
+    def _aim(self, index: int) -> _Aim:
+        camera, planes, framings = self.cameras[index], self._pictures[index], {}
+        boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(planes[3])}
+        for asked in 1, 2:
+            factor = asked if min(planes.shape[1:]) >= asked * _SMALLEST_SHRUNK else 1
+            width, height = camera.width // factor, camera.height // factor
+            even = camera.replace(width=width * factor, height=height * factor)
+            for cropped, box in boxes.items():
+                left, top, right, bottom = (edge // factor for edge in box)
+                view = View.of(even.resized(width, height), self.device, (left, top, right, bottom))
+                source = left * factor, top * factor, right * factor, bottom * factor
+                framings[asked, cropped] = view, source, factor
+        return _Aim(framings, _rays_inside(planes[-1], camera, self.device))
 
     def _on_device(self, index: int) -> Tensor:
         if self._resident:
@@ -93,11 +111,14 @@ class TrainingViews:
         return picture.pin_memory().to(self.device, non_blocking=True)
 
     def sample(self, index: int, shrink_factor: int = 1, cropped: bool = False) -> Sample:
-        view, (left, top, right, bottom), factor = self._framings[index, shrink_factor, cropped]
+        if index not in self._aims:
+            self._aims[index] = self._aim(index)
+        framings, inside = self._aims[index]
+        view, (left, top, right, bottom), factor = framings[shrink_factor, cropped]
         truth = self._on_device(index)[:, top:bottom, left:right].float().mul_(1 / 255)
         truth[:3].mul_(truth[3:4])
         if factor > 1:
             truth = functional.avg_pool2d(truth, factor)
         camera = self.cameras[index]
         size = camera.width // factor, camera.height // factor
-        return Sample(index, view, truth, self._times[index], size, self._inside[index])
+        return Sample(index, view, truth, self._times[index], size, inside)

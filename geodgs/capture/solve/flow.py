@@ -35,7 +35,7 @@ def follow(before: np.ndarray, after: np.ndarray, xy: np.ndarray) -> tuple[np.nd
 
 def _travel(views: Views, frame: int) -> Arrays:
     """How far the background went since the frame before, in long sides; infinite if it is lost."""
-    before, mask = views.grey(frame - 1), views.background(frame - 1)
+    before, mask = views.planes(frame - 1)
     corners = cv2.goodFeaturesToTrack(before, 150, 0.005, max(views.size) / 30, mask=mask)
     xy = np.zeros((0, 2)) if corners is None else corners.reshape(-1, 2) + 0.5
     moved, kept = follow(before, views.grey(frame), xy)

@@ -34,7 +34,7 @@ def detect(views: Views, frame: int) -> Features:
 
 def _detect(views: Views, frame: int) -> Features:
     sift = cv2.SIFT.create(4 * _FEATURES, contrastThreshold=0.012, enable_precise_upscale=True)
-    keypoints, descriptors = sift.detectAndCompute(views.grey(frame), views.background(frame))
+    keypoints, descriptors = sift.detectAndCompute(*views.planes(frame))
     if not keypoints:
         return Features(np.zeros((0, 2)), np.zeros((0, 128), np.float32))
     strongest = np.argsort([-keypoint.response for keypoint in keypoints], kind="stable")

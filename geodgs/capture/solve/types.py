@@ -37,16 +37,14 @@ class Views:
     def has(self, frame: int) -> bool:
         return self.notes.read("view", frame) is not None
 
-    def _planes(self, frame: int) -> Arrays:
+    def planes(self, frame: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The grey picture and, given masks, where its background is."""
         if (planes := self.notes.read("view", frame)) is None:
             raise GeodgsError(f"{self.folder} has lost a picture: pass --resume")
-        return planes
+        return planes["grey"], planes.get("background")
 
     def grey(self, frame: int) -> np.ndarray:
-        return self._planes(frame)["grey"]
-
-    def background(self, frame: int) -> np.ndarray | None:
-        return self._planes(frame).get("background")
+        return self.planes(frame)[0]
 
 
 @dataclass(frozen=True)

@@ -84,8 +84,9 @@ def _bodies(xy: np.ndarray) -> np.ndarray:
     return connected_components(links, directed=False)[1]
 
 
-def _find_movers(tracks: Tracks, still_xy: np.ndarray, anchor: np.ndarray) -> np.ndarray:
-    miss = np.sqrt(tracks.mean(np.square(still_xy - tracks.xy).sum(1)))
+def _find_movers(
+    tracks: Tracks, still_xy: np.ndarray, miss: np.ndarray, anchor: np.ndarray
+) -> Arrays:
     strays = miss > _DRIFT + _DRIFT_PER_VIEW * np.minimum(tracks.lengths, 40)
     # Flow is dragged across blank walls, where standing still explains the colours just as well.
     along_flow = tracks.colours_at(tracks.xy)
@@ -106,7 +107,7 @@ def _find_movers(tracks: Tracks, still_xy: np.ndarray, anchor: np.ndarray) -> np
             labels = _bodies(tracks.xy[own][voted])
             sizes = np.bincount(labels)
             in_a_body[own][voted] = sizes[labels] >= np.clip(0.15 * sizes.max(), *_FEWEST_IN_A_BODY)
-    return tracks.mean(in_a_body) > 0.35
+    return {"moves": tracks.mean(in_a_body) > 0.35}
 
 
 def _contact_depth(
@@ -122,14 +123,13 @@ def _settle_depths(
     tracks: Tracks,
     cameras: Sequence[Camera],
     moves: np.ndarray,
-    still_xy: np.ndarray,
+    miss: np.ndarray,
     depth: np.ndarray,
     inverse: np.ndarray,
     leverage: np.ndarray,
 ) -> Arrays:
     """Sightings whose triangulated `depth` is unsure take theirs from those around them."""
     moving = moves[tracks.track]
-    miss = np.sqrt(tracks.mean(np.square(still_xy - tracks.xy).sum(1)))
     # Ten times as much parallax as error, for a point at the subject's distance or its own.
     is_sure = leverage * np.maximum(inverse, 0.5 / CAMERA_DISTANCE) > 10 * (miss + 0.15)
     known = (is_sure & ~moves & (tracks.lengths >= 3))[tracks.track]
@@ -156,16 +156,17 @@ def lift(
         length = np.linalg.norm(rays.directions[rays.anchor], axis=1)
         inverse, leverage = length / (_BACKDROP * CAMERA_DISTANCE), np.zeros(len(length))
     still_xy, depth = rays.reproject(inverse)
+    miss = np.sqrt(tracks.mean(np.square(still_xy - tracks.xy).sum(1)))
     report(1)
     inputs = tracks.xy, cameras, has_parallax
-    found = notes.remember(lambda: {"moves": _find_movers(tracks, still_xy, rays.anchor)}, *inputs)
+    found = notes.remember(partial(_find_movers, tracks, still_xy, miss, rays.anchor), *inputs)
     report(2)
     moves = found["moves"] | on_subject
     if not has_parallax:
         moving = moves[tracks.track]
         depth[moving] = CAMERA_DISTANCE / np.linalg.norm(rays.directions[moving], axis=1)
     else:
-        work = partial(_settle_depths, tracks, cameras, moves, still_xy, depth, inverse, leverage)
+        work = partial(_settle_depths, tracks, cameras, moves, miss, depth, inverse, leverage)
         depth = notes.remember(work, *inputs, moves)["depth"]
     points = rays.eyes[tracks.view] + rays.directions * depth[:, None]
     return Lifted(moves, rays.anchor, depth, points)
