@@ -41,6 +41,7 @@ class TrainConfig(ModelConfig):
     stretch_weight: NonNegativeFloat = 0
     rigidity_weight: NonNegativeFloat = 0  # for nodes
     outline_weight: NonNegativeFloat = 0  # for pictures with alpha, until growth ends
+    outline_until: Share = 1  # or until then: once limbs are in place, its samples only add noise
     in_gamut: bool = False  # no splat is much brighter than white: it would glow in new views
     random_background: bool = False  # otherwise white
     crop_to_subject: bool = False
@@ -143,7 +144,15 @@ _FAST: dict[str, Any] = {
     "opacity_resets": (),
 }
 
+_LONG: dict[str, Any] = _FAST | {
+    "outline_until": 0.4,
+    "squared_from": 0.85,
+    "attribute_decay": 0.06,
+}
+
 _VIDEO: dict[str, Any] = {
+    "outline_until": 1,
+    "attribute_decay": 0.2,
     "sh_degree": 1,
     "warm_up": 0,
     "window_until": 0,
@@ -178,9 +187,9 @@ VIDEO_PRESETS: dict[str, dict[str, Any]] = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
-    "standard": _FAST
+    "standard": _LONG
     | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
-    "high": _FAST
+    "high": _LONG
     | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
     "paper": {},
 }
@@ -207,14 +216,15 @@ def make_config(
     if overrides.get("appearance", values.get("appearance")) == "viewer":
         values |= {"shuffle_from": 1, "supersample_from": 1}
     config = validate(TrainConfig, values | dict(overrides), "bad setting")
-    if preset == "paper" or "network_rate" in overrides:
+    if preset == "paper":
         return config
-    # At a short run's rate, a long one would grow its Gaussians under motion that never settles.
+    # At a short run's rates, a long one would grow its Gaussians under motion that never settles,
+    # and its anchors would wander into ever more voxels.
     calm = min(_SHORT_RUN / config.steps, 1) ** 0.6
-    decay = overrides.get(
-        "network_decay", min(config.network_decay / calm, 1)
-    )  # the same last rate
-    return config.replace(network_rate=config.network_rate * calm, network_decay=decay)
+    rates = {"network_rate": config.network_rate * calm, "anchor_rate": config.anchor_rate * calm}
+    if "network_rate" not in overrides:
+        rates["network_decay"] = min(config.network_decay / calm, 1)  # to the same final rate
+    return config.replace(**{name: rate for name, rate in rates.items() if name not in overrides})
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:

@@ -162,7 +162,7 @@ class Trainer:
         if config.rigidity_weight and pose.nodes is not None:
             yield config.rigidity_weight * model.field.strain(pose.nodes)
         has_subject = config.outline_weight and model.subject_count
-        if has_subject and sample.inside is not None and self.schedule.is_growing(step):
+        if has_subject and sample.inside is not None and self.schedule.follows_outline(step):
             opacity = model.gaussians[f"{config.appearance}_opacity_logit"]
             position, opacity = (
                 rows[:, : model.subject_count] for rows in (pose.position, opacity)
