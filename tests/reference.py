@@ -92,13 +92,15 @@ def render(splats, camera, world_to_camera, look, extra):
     return composite(centre, covariance, opacity, depth, channels, camera.width, camera.height)
 
 
+def looking(eye, target):
+    """Camera to world, with OpenCV's axes and Z up."""
+    forward = np.subtract(target, eye) / np.linalg.norm(np.subtract(target, eye))
+    right = np.cross(forward, [0, 0, 1]) / np.linalg.norm(forward[:2])
+    return np.r_[np.c_[right, np.cross(forward, right), forward, eye], [[0, 0, 0, 1]]]
+
+
 def look_at(eye, width, height, **lens):
-    eye = np.asarray(eye, float)
-    forward = -eye / np.linalg.norm(eye)
-    right = np.cross(forward, [0, 0, 1])
-    right /= np.linalg.norm(right)
-    pose = np.eye(4)
-    pose[:3] = np.stack([right, np.cross(forward, right), forward, eye], axis=1)
+    pose = looking(eye, (0, 0, 0))
     defaults = {"fx": 1.4 * width, "fy": 1.4 * width, "cx": width / 2, "cy": height / 2}
     return Camera(width=width, height=height, camera_to_world=pose, near=0.2, **defaults | lens)
 

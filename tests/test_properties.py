@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from export.staged_run import make_splats, random_splats
+from export.staged_run import make_splats, storable_splats
 from geodgs import Camera, GeodgsError, render_splats
 from geodgs.capture import Distortion
 from geodgs.frame_range import select_frames
@@ -65,7 +65,7 @@ def test_a_splat_is_drawn_where_opencv_projects_its_centre(seed):
 @seeds
 def test_turning_and_scaling_the_world_with_its_camera_changes_no_pixel(seed):
     rng = np.random.default_rng(seed)
-    camera, splats = random_camera(rng), random_splats(200, 0, seed)
+    camera, splats = random_camera(rng), storable_splats(200, 0, seed)
     turn, scale = Rotation.random(random_state=rng).as_matrix(), 10 ** rng.uniform(-1, 2)
     matrix = torch.tensor(turn).float()
     moved = replace(

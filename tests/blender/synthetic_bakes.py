@@ -5,6 +5,8 @@ import json
 import numpy as np
 from plyfile import PlyData, PlyElement
 
+from reference import looking
+
 SH_C0 = 0.28209479177387814
 
 
@@ -22,11 +24,7 @@ def splat(position, colour=(0.8, 0.4, 0.2), sigma=0.05, opacity=0.9, rest=()):
 
 
 def camera_at(position, forward=(0, 1, 0), **intrinsics):
-    forward = np.divide(forward, np.linalg.norm(forward))
-    right = np.cross(forward, (0, 0, 1))
-    right /= np.linalg.norm(right)
-    camera_to_world = np.eye(4)
-    camera_to_world[:3] = np.column_stack([right, np.cross(forward, right), forward, position])
+    camera_to_world = looking(position, np.add(position, forward))
     defaults = {"width": 32, "height": 32, "fx": 64.0, "fy": 64.0, "cx": 16.0, "cy": 16.0}
     return {**defaults, **intrinsics, "camera_to_world": camera_to_world.tolist()}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from export.staged_run import StagedRun, assert_same_splats, looking_from, random_splats
+from export.staged_run import StagedRun, assert_same_splats, looking_from, storable_splats
 from geodgs import Splats
 from geodgs_export.bake import bake
 
@@ -19,7 +19,7 @@ def as_splats(attributes):
 
 def test_every_format_arrives_upright_and_the_usd_camera_lines_up(blender, tmp_path):
     cameras = [looking_from((i, -4, 2)).replace(cx=27, cy=29) for i in range(3)]
-    run = StagedRun(tmp_path / "run", random_splats(40, 3), moving_count=40, cameras=cameras)
+    run = StagedRun(tmp_path / "run", storable_splats(40, 3), moving_count=40, cameras=cameras)
     names = {"ply": "frame_0002.ply", "spz": "frame_0002.spz", "usd": "splats.usdc"}
     for file_format in names:
         bake(run, tmp_path / file_format, file_format=file_format)

@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from reference import looking
+
 SIZE, FOCAL = (256, 160), 230.0
 _WALLS = ((2, 0.0), (2, 5.0), (1, 2.0), (1, -7.0), (0, -3.0), (0, 3.0))  # (axis, position)
 
@@ -22,12 +24,6 @@ def texture():
         for n in (40, 100, 200)
     ]
     return (128 + 35 * sum(layers)).clip(0, 255).astype(np.uint8)
-
-
-def looking(eye, target):
-    forward = np.subtract(target, eye) / np.linalg.norm(np.subtract(target, eye))
-    right = np.cross(forward, [0, 0, 1]) / np.linalg.norm(forward[:2])
-    return np.r_[np.c_[right, np.cross(forward, right), forward, eye], [[0, 0, 0, 1]]]
 
 
 def arc(count):

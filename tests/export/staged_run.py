@@ -12,6 +12,7 @@ from geodgs.capture import Frame
 from geodgs.capture.normalisation import Normalisation
 from geodgs.image_ops import over, to_pixels
 from geodgs.render.shading import SH_DC
+from reference import looking
 
 RADIUS = 0.4
 
@@ -36,13 +37,8 @@ def joined(*parts):
     )
 
 
-def looking_from(eye, width=64, height=48, target=(0, 0, 0.2)):
-    forward = np.subtract(target, eye) / np.linalg.norm(np.subtract(target, eye))
-    right = np.cross(forward, (0, 0, 1))
-    right /= np.linalg.norm(right)
-    pose = np.eye(4)
-    pose[:3] = np.column_stack([right, np.cross(forward, right), forward, eye])
-    centre = {"cx": width / 2, "cy": height / 2}
+def looking_from(eye, width=64, height=48):
+    pose, centre = looking(eye, (0, 0, 0.2)), {"cx": width / 2, "cy": height / 2}
     return Camera(width=width, height=height, fx=width, fy=width, **centre, camera_to_world=pose)
 
 
@@ -64,7 +60,7 @@ def ball_and_floor():
     )
 
 
-def random_splats(count, degree, seed=0, size=1.0):
+def storable_splats(count, degree, seed=0, size=1.0):
     """Within what every format can hold, at a scale of `size`."""
     random = torch.Generator().manual_seed(seed)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from pxr import Gf, Usd, UsdGeom, UsdVol
-from staged_run import StagedRun, assert_same_splats, looking_from, random_splats
+from staged_run import StagedRun, assert_same_splats, looking_from, storable_splats
 
 from geodgs import LOOKS, GeodgsError, Splats, load_run, render_splats
 from geodgs.metrics import psnr
@@ -47,7 +47,7 @@ def still_run(folder, splats):
 
 @pytest.mark.parametrize(("degree", "count", "size"), CASES)
 def test_splat_transform_reads_the_same_splats_from_ply_and_spz(tmp_path, degree, count, size):
-    run = still_run(tmp_path, random_splats(count, degree, seed=degree, size=size))
+    run = still_run(tmp_path, storable_splats(count, degree, seed=degree, size=size))
     for file_format in "ply", "spz":
         bake(run, tmp_path / file_format, frames=":1", file_format=file_format, target="viewer")
     ours = read_ply(tmp_path / "ply" / "frame_0000.ply")
@@ -56,7 +56,7 @@ def test_splat_transform_reads_the_same_splats_from_ply_and_spz(tmp_path, degree
 
 
 def test_splat_transform_turns_rotations_and_harmonics_as_we_do(tmp_path):
-    run = still_run(tmp_path, random_splats(50, 3))
+    run = still_run(tmp_path, storable_splats(50, 3))
     for target in "blender", "viewer":
         bake(run, tmp_path / target, frames=":1", target=target)
     # Its axes are the file's after a half turn about z, which reverses a turn about x.
@@ -73,7 +73,7 @@ def test_a_trained_run_looks_the_same_from_spz(tiny_run, tmp_path):
 
 
 def test_spz_is_one_gzip_stream_of_version_3_without_a_name_or_a_date(tmp_path):
-    bake(still_run(tmp_path, random_splats(9, 1)), tmp_path / "b", frames=":1", file_format="spz")
+    bake(still_run(tmp_path, storable_splats(9, 1)), tmp_path / "b", frames=":1", file_format="spz")
     packed = (tmp_path / "b" / "frame_0000.spz").read_bytes()
     data = gzip.decompress(packed)  # which checks the checksum and the length
     assert packed[3:8] == bytes(5)
@@ -81,7 +81,7 @@ def test_spz_is_one_gzip_stream_of_version_3_without_a_name_or_a_date(tmp_path):
 
 
 def test_splats_that_have_shrunk_away_do_not_make_a_scene_too_small_for_spz(tmp_path):
-    splats = random_splats(99, 0)
+    splats = storable_splats(99, 0)
     splats.log_scale[:, :20] = -30
     manifest = bake(still_run(tmp_path, splats), tmp_path / "b", frames=":1", file_format="spz")
     assert manifest.layers[0].count == 99
@@ -91,7 +91,7 @@ def test_splats_that_have_shrunk_away_do_not_make_a_scene_too_small_for_spz(tmp_
     ("size", "offset", "cause"), [(1e-4, 0, "this small"), (1e5, 0, "this large"), (1, 1e6, "far")]
 )
 def test_a_scene_that_spz_would_spoil_is_refused(tmp_path, size, offset, cause):
-    splats = random_splats(99, 0, size=size)
+    splats = storable_splats(99, 0, size=size)
     run = still_run(tmp_path, replace(splats, position=splats.position + offset))
     with pytest.raises(GeodgsError, match=cause):
         bake(run, tmp_path / "b", file_format="spz")
@@ -100,7 +100,7 @@ def test_a_scene_that_spz_would_spoil_is_refused(tmp_path, size, offset, cause):
 
 @pytest.mark.parametrize(("degree", "count", "size"), [*CASES, (1, 0, 1.0)])
 def test_ply_round_trip(tmp_path, degree, count, size):
-    splats = random_splats(count, degree, seed=count, size=size)
+    splats = storable_splats(count, degree, seed=count, size=size)
     write_ply(splats, tmp_path / "a.ply")
     expected = replace(splats, rotation=splats.quat_wxyz)
     torch.testing.assert_close(vars(read_ply(tmp_path / "a.ply")), vars(expected), atol=0, rtol=0)
@@ -108,7 +108,7 @@ def test_ply_round_trip(tmp_path, degree, count, size):
 
 @pytest.mark.parametrize(("degree", "count", "size"), CASES)
 def test_usd_round_trip(tmp_path, degree, count, size):
-    run = still_run(tmp_path, random_splats(count, degree, seed=count, size=size))
+    run = still_run(tmp_path, storable_splats(count, degree, seed=count, size=size))
     bake(run, tmp_path / "b", file_format="usd")
     stage = Usd.Stage.Open(str(tmp_path / "b" / "splats.usdc"))
     field = UsdVol.ParticleField3DGaussianSplat.Get(stage, "/Splats/moving")
@@ -133,7 +133,7 @@ def test_the_usd_camera_projects_as_the_runs_does(tmp_path, target):
     cameras = [
         looking_from((i, -4, 2)).replace(fx=60 + 5 * i, fy=75, cx=25, cy=30 - i) for i in range(3)
     ]
-    run = StagedRun(tmp_path / "run", random_splats(9, 0), moving_count=0, cameras=cameras)
+    run = StagedRun(tmp_path / "run", storable_splats(9, 0), moving_count=0, cameras=cameras)
     bake(run, tmp_path / "b", file_format="usd", target=target)
     stage = Usd.Stage.Open(str(tmp_path / "b" / "splats.usdc"))
     for index, camera in enumerate(cameras):

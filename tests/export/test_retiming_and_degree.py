@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from staged_run import StagedRun, looking_from, random_splats
+from staged_run import StagedRun, looking_from, storable_splats
 
 from geodgs import GeodgsError, render_splats
 from geodgs.metrics import psnr
@@ -12,7 +12,7 @@ from geodgs_export.ply import read_ply
 
 
 def small_run(folder, degree=0, cameras=None):
-    return StagedRun(folder / "run", random_splats(60, degree), moving_count=30, cameras=cameras)
+    return StagedRun(folder / "run", storable_splats(60, degree), moving_count=30, cameras=cameras)
 
 
 @pytest.mark.parametrize(
