@@ -37,6 +37,9 @@ class TrainConfig(ModelConfig):
     squared_weight: NonNegativeFloat = 0
     squared_from: Share = 1
     motion_weight: NonNegativeFloat = 0.01
+    # On Δx in the middle of the clip. Each split spreads the Gaussians and the network shrinks them
+    # back, so without it a long run's canonical scene swells to twice its size.
+    rest_weight: NonNegativeFloat = 0
     # On Δs². Unchecked, Δs and the canonical scales drift apart until a long run breaks down.
     stretch_weight: NonNegativeFloat = 0
     rigidity_weight: NonNegativeFloat = 0  # for nodes
@@ -145,12 +148,15 @@ _FAST: dict[str, Any] = {
 }
 
 _LONG: dict[str, Any] = _FAST | {
+    "rest_weight": 0.02,
+    "density_every": 300,
     "outline_until": 0.4,
     "squared_from": 0.85,
     "attribute_decay": 0.06,
 }
 
 _VIDEO: dict[str, Any] = {
+    "rest_weight": 0,
     "outline_until": 1,
     "attribute_decay": 0.2,
     "sh_degree": 1,
@@ -188,7 +194,7 @@ VIDEO_PRESETS: dict[str, dict[str, Any]] = {
 PRESETS: dict[str, dict[str, Any]] = {
     "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
     "standard": _LONG
-    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
+    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 1000, "second_appearance": 0.3},
     "high": _LONG
     | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
     "paper": {},
