@@ -148,7 +148,7 @@ _FAST: dict[str, Any] = {
 }
 
 _LONG: dict[str, Any] = _FAST | {
-    "rest_weight": 0.02,
+    "rest_weight": 0.08,
     "density_every": 300,
     "outline_until": 0.4,
     "squared_from": 0.85,
@@ -194,7 +194,7 @@ VIDEO_PRESETS: dict[str, dict[str, Any]] = {
 PRESETS: dict[str, dict[str, Any]] = {
     "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
     "standard": _LONG
-    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 1000, "second_appearance": 0.3},
+    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
     "high": _LONG
     | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
     "paper": {},
