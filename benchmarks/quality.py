@@ -44,6 +44,13 @@ def subject_psnr(run: Run) -> float | None:
     return round(fmean(scores), 2) if scores else None
 
 
+def frames_a_second(run: Run) -> int:
+    """Of deforming and rendering. As in a player, each picture is dropped before the next."""
+    frames = run.frames[:20]
+    took = milliseconds(lambda: [run.render(f.camera, f.time).rgba.shape for f in frames], 1)
+    return round(1000 * len(frames) / took)
+
+
 def measure(source: Path, folder: Path, options: list[str]) -> dict[str, Any]:
     describe = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
     commit = subprocess.run(describe, capture_output=True, text=True).stdout.strip()
@@ -69,7 +76,6 @@ def measure(source: Path, folder: Path, options: list[str]) -> dict[str, Any]:
     run = load_run(folder)
     scores = {t: evaluate_run(run, target=t) for t in ("blender", "viewer")}  # type: ignore[arg-type]
     own = scores[run.record.model.appearance]
-    playback = milliseconds(lambda: [run.render(f.camera, f.time).rgba for f in run.frames[:20]], 1)
     return {
         "source": source.name,
         "psnr": round(own["psnr"], 2),
@@ -81,7 +87,7 @@ def measure(source: Path, folder: Path, options: list[str]) -> dict[str, Any]:
         "peak GB": round(peak / 1e9, 2),
         "gaussians": len(run.model),
         "MB": round((folder / MODEL_NAME).stat().st_size / 1e6, 1),
-        "fps": round(1000 * len(run.frames[:20]) / playback),
+        "fps": frames_a_second(run),
         "commit": commit,
     }
 

@@ -8,6 +8,7 @@ exact. Every CLI row includes the start of Python and torch.
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -202,21 +203,35 @@ def through_blender(case: Case, blender: Blender) -> dict[str, Cost]:
     return blender.call("timing.import_each", bakes=bakes, python=sys.executable)
 
 
+class Crash(BaseException):
+    pass
+
+
 def long_clip(case: Case) -> None:
-    """Work is kept between reports, so the longest silence bounds what a kill would lose."""
+    """Work is kept between reports, so the longest silence bounds what a kill would lose.
+
+    Training is cut off half way, without saving. "resume" is the time until its next step.
+    """
     import geodgs
 
     case.write_footage()
     reports: list[tuple[str, float]] = []
-    train = partial(
-        geodgs.train_run,
-        case.folder / "clip.mp4",
-        case.folder / "run",
-        frames="::1",
-        max_size=case.width,
-        steps=100,
-        report=lambda progress: reports.append((progress.stage, time.perf_counter())),
-    )
+
+    def report(progress: Any, may_crash: bool = False) -> None:
+        reports.append((progress.stage, time.perf_counter()))
+        if may_crash and progress.stage == "train" and 2 * progress.step > progress.total:
+            raise Crash
+
+    def train() -> None:
+        run = partial(geodgs.train_run, case.folder / "clip.mp4", case.folder / "run")
+        with suppress(Crash):
+            run(
+                frames="::1", max_size=case.width, steps=100, report=partial(report, may_crash=True)
+            )
+        gc.collect()
+        reports.append(("resume", time.perf_counter()))
+        run(resume=True, report=report)
+
     seconds, peak = measure(train, psutil.Process())
     gaps = defaultdict(list)
     for (stage, start), (_, end) in pairwise(reports):
