@@ -300,10 +300,13 @@ def test_growth_stops_when_memory_runs_low_and_training_goes_on(toy_dataset, mon
 
 def test_a_longer_run_learns_its_motion_more_calmly_unless_told_otherwise():
     short, long = (make_config("standard", {"steps": steps}) for steps in (2000, 50_000))
-    assert long.network_rate < short.network_rate / 3 and long.anchor_rate < short.anchor_rate / 3
+    assert long.network_rate < short.network_rate / 3
     final = short.network_rate * short.network_decay
     assert long.network_rate * long.network_decay == pytest.approx(final)
     assert make_config("high", {"network_rate": 0.01}).network_rate == 0.01
+    assert (
+        long.rest_weight > short.rest_weight == make_config("high", {"rest_weight": 0}).rest_weight
+    )
     told = make_config("standard", {"steps": 50_000, "network_decay": 0.5})
     assert (told.network_rate, told.network_decay) == (long.network_rate, 0.5)
     assert make_config("paper", {}).network_rate == 8e-4
@@ -323,7 +326,7 @@ def test_the_deformation_is_pulled_back_from_shrinking_everything(toy_dataset):
 
 def test_a_long_runs_canonical_scene_is_drawn_back_to_the_middle_of_the_clip(toy_dataset):
     gaps = []
-    for weight in 0, make_config("standard", {}).rest_weight:
+    for weight in 0, make_config("high", {}).rest_weight:
         trainer = toy_trainer(toy_dataset, steps=300, grow_from=1, warm_up=0, rest_weight=weight)
         model = trainer.model
         model.gaussians["position"].data[2] += 0.2  # which the next line hides from the pictures

@@ -37,8 +37,8 @@ class TrainConfig(ModelConfig):
     squared_weight: NonNegativeFloat = 0
     squared_from: Share = 1
     motion_weight: NonNegativeFloat = 0.01
-    # On Δx in the middle of the clip. Each split spreads the Gaussians and the network shrinks them
-    # back, so without it a long run's canonical scene swells to twice its size.
+    # On Δx in the middle of the clip. Each round of growth spreads the Gaussians and the network
+    # shrinks them back, so without it the canonical scene swells.
     rest_weight: NonNegativeFloat = 0
     # On Δs². Unchecked, Δs and the canonical scales drift apart until a long run breaks down.
     stretch_weight: NonNegativeFloat = 0
@@ -147,19 +147,9 @@ _FAST: dict[str, Any] = {
     "opacity_resets": (),
 }
 
-_LONG: dict[str, Any] = _FAST | {
-    "rest_weight": 0.08,
-    "density_every": 300,
-    "outline_until": 0.4,
-    "squared_from": 0.85,
-    "attribute_decay": 0.06,
-}
-
 _VIDEO: dict[str, Any] = {
-    "rest_weight": 0,
-    "outline_until": 1,
-    "attribute_decay": 0.2,
     "sh_degree": 1,
+    "sh_degree_every": 0.2,
     "warm_up": 0,
     "window_until": 0,
     "second_appearance": 0.05,
@@ -187,20 +177,29 @@ _VIDEO: dict[str, Any] = {
 VIDEO_PRESETS: dict[str, dict[str, Any]] = {
     "draft": _VIDEO | {"steps": 1500, "track_steps": 0.6, "budget": 12_000},
     "standard": _VIDEO | {"steps": 5000, "track_steps": 0.4, "budget": 28_000},
-    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000},
+    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000, "nodes": 900},
     "paper": {},
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
     "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
-    "standard": _LONG
+    "standard": _FAST
     | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
-    "high": _LONG
-    | {"steps": 50_000, "budget": 40_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
+    "high": _FAST
+    | {"steps": 36_000, "budget": 28_000, "sh_degree": 3, "nodes": 1000, "sh_degree_every": 0.12},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"
 _SHORT_RUN = 5000  # steps; the fast presets state the network's rate for up to this many
+
+# Drift that a shorter run gains by, in more nodes, would get out of hand. Not for video.
+_LONG_RUN = 25_000  # steps
+_AGAINST_DRIFT = {
+    "rest_weight": 0.08,
+    "anchor_rate": 5e-4,
+    "density_every": 300,
+    "outline_until": 0.4,
+}
 
 
 def make_config(
@@ -212,7 +211,8 @@ def make_config(
     if unknown := overrides.keys() - TrainConfig.model_fields.keys():
         raise GeodgsError(f"there is no setting {min(unknown)!r}")
     values = dict(PRESETS[preset])
-    if capture is not None and capture.is_sequence:
+    is_video = capture is not None and capture.is_sequence
+    if capture is not None and is_video:
         frequencies = {"time_octaves": min(len(capture.frames).bit_length(), 9)}
         values |= VIDEO_PRESETS[preset] and VIDEO_PRESETS[preset] | frequencies
     if capture is not None and capture.frames[0].time == capture.frames[-1].time:
@@ -224,13 +224,13 @@ def make_config(
     config = validate(TrainConfig, values | dict(overrides), "bad setting")
     if preset == "paper":
         return config
-    # At a short run's rates, a long one would grow its Gaussians under motion that never settles,
-    # and its anchors would wander into ever more voxels.
-    calm = min(_SHORT_RUN / config.steps, 1) ** 0.6
-    rates = {"network_rate": config.network_rate * calm, "anchor_rate": config.anchor_rate * calm}
+    changes = dict(_AGAINST_DRIFT) if config.steps > _LONG_RUN and not is_video else {}
     if "network_rate" not in overrides:
-        rates["network_decay"] = min(config.network_decay / calm, 1)  # to the same final rate
-    return config.replace(**{name: rate for name, rate in rates.items() if name not in overrides})
+        # At a short run's rate, a long one's Gaussians would grow under motion that never settles.
+        calm = min(_SHORT_RUN / config.steps, 1) ** 0.6
+        decay = min(config.network_decay / calm, 1)  # to the same final rate
+        changes |= {"network_rate": config.network_rate * calm, "network_decay": decay}
+    return config.replace(**{name: x for name, x in changes.items() if name not in overrides})
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
