@@ -304,9 +304,6 @@ def test_a_longer_run_learns_its_motion_more_calmly_unless_told_otherwise():
     final = short.network_rate * short.network_decay
     assert long.network_rate * long.network_decay == pytest.approx(final)
     assert make_config("high", {"network_rate": 0.01}).network_rate == 0.01
-    assert (
-        long.rest_weight > short.rest_weight == make_config("high", {"rest_weight": 0}).rest_weight
-    )
     told = make_config("standard", {"steps": 50_000, "network_decay": 0.5})
     assert (told.network_rate, told.network_decay) == (long.network_rate, 0.5)
     assert make_config("paper", {}).network_rate == 8e-4
@@ -322,18 +319,3 @@ def test_the_deformation_is_pulled_back_from_shrinking_everything(toy_dataset):
             trainer.step()
         stretches.append(model.pose(model.encode(), torch.tensor([0.5])).stretches.mean().item())
     assert stretches[0] < -19.95 and stretches[1] > -19.85
-
-
-def test_a_long_runs_canonical_scene_is_drawn_back_to_the_middle_of_the_clip(toy_dataset):
-    gaps = []
-    for weight in 0, make_config("high", {}).rest_weight:
-        trainer = toy_trainer(toy_dataset, steps=300, grow_from=1, warm_up=0, rest_weight=weight)
-        model = trainer.model
-        model.gaussians["position"].data[2] += 0.2  # which the next line hides from the pictures
-        model.deformation.decoder.head.bias.data[2] = -0.2
-        for _ in range(300):
-            trainer.step()
-        gaps.append(
-            model.pose(model.encode(), torch.tensor([0.5])).shifts.norm(dim=0).mean().item()
-        )
-    assert gaps[0] > 0.1 and gaps[1] < gaps[0] / 2

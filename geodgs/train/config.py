@@ -37,14 +37,10 @@ class TrainConfig(ModelConfig):
     squared_weight: NonNegativeFloat = 0
     squared_from: Share = 1
     motion_weight: NonNegativeFloat = 0.01
-    # On Δx in the middle of the clip. Each round of growth spreads the Gaussians and the network
-    # shrinks them back, so without it the canonical scene swells.
-    rest_weight: NonNegativeFloat = 0
     # On Δs². Unchecked, Δs and the canonical scales drift apart until a long run breaks down.
     stretch_weight: NonNegativeFloat = 0
     rigidity_weight: NonNegativeFloat = 0  # for nodes
     outline_weight: NonNegativeFloat = 0  # for pictures with alpha, until growth ends
-    outline_until: Share = 1  # or until then: once limbs are in place, its samples only add noise
     in_gamut: bool = False  # no splat is much brighter than white: it would glow in new views
     random_background: bool = False  # otherwise white
     crop_to_subject: bool = False
@@ -177,7 +173,7 @@ _VIDEO: dict[str, Any] = {
 VIDEO_PRESETS: dict[str, dict[str, Any]] = {
     "draft": _VIDEO | {"steps": 1500, "track_steps": 0.6, "budget": 12_000},
     "standard": _VIDEO | {"steps": 5000, "track_steps": 0.4, "budget": 28_000},
-    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000, "nodes": 900},
+    "high": _VIDEO | {"steps": 20_000, "track_steps": 0.2, "budget": 60_000},
     "paper": {},
 }
 
@@ -186,20 +182,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "standard": _FAST
     | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
     "high": _FAST
-    | {"steps": 36_000, "budget": 28_000, "sh_degree": 3, "nodes": 1000, "sh_degree_every": 0.12},
+    | {"steps": 36_000, "budget": 30_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2}
+    | {"sh_degree_every": 0.01},  # or the deformation learns to fake a shiny surface, and drifts
     "paper": {},
 }
 DEFAULT_PRESET = "standard"
 _SHORT_RUN = 5000  # steps; the fast presets state the network's rate for up to this many
-
-# Drift that a shorter run gains by, in more nodes, would get out of hand. Not for video.
-_LONG_RUN = 25_000  # steps
-_AGAINST_DRIFT = {
-    "rest_weight": 0.08,
-    "anchor_rate": 5e-4,
-    "density_every": 300,
-    "outline_until": 0.4,
-}
 
 
 def make_config(
@@ -211,8 +199,7 @@ def make_config(
     if unknown := overrides.keys() - TrainConfig.model_fields.keys():
         raise GeodgsError(f"there is no setting {min(unknown)!r}")
     values = dict(PRESETS[preset])
-    is_video = capture is not None and capture.is_sequence
-    if capture is not None and is_video:
+    if capture is not None and capture.is_sequence:
         frequencies = {"time_octaves": min(len(capture.frames).bit_length(), 9)}
         values |= VIDEO_PRESETS[preset] and VIDEO_PRESETS[preset] | frequencies
     if capture is not None and capture.frames[0].time == capture.frames[-1].time:
@@ -222,15 +209,14 @@ def make_config(
     if overrides.get("appearance", values.get("appearance")) == "viewer":
         values |= {"shuffle_from": 1, "supersample_from": 1}
     config = validate(TrainConfig, values | dict(overrides), "bad setting")
-    if preset == "paper":
+    if preset == "paper" or "network_rate" in overrides:
         return config
-    changes = dict(_AGAINST_DRIFT) if config.steps > _LONG_RUN and not is_video else {}
-    if "network_rate" not in overrides:
-        # At a short run's rate, a long one's Gaussians would grow under motion that never settles.
-        calm = min(_SHORT_RUN / config.steps, 1) ** 0.6
-        decay = min(config.network_decay / calm, 1)  # to the same final rate
-        changes |= {"network_rate": config.network_rate * calm, "network_decay": decay}
-    return config.replace(**{name: x for name, x in changes.items() if name not in overrides})
+    # At a short run's rate, a long one would grow its Gaussians under motion that never settles.
+    calm = min(_SHORT_RUN / config.steps, 1) ** 0.6
+    decay = overrides.get(
+        "network_decay", min(config.network_decay / calm, 1)
+    )  # the same last rate
+    return config.replace(network_rate=config.network_rate * calm, network_decay=decay)
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:

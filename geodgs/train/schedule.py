@@ -81,9 +81,6 @@ class Schedule:
     def is_growing(self, step: int) -> bool:
         return step < self.step_at(self.config.grow_until)
 
-    def follows_outline(self, step: int) -> bool:
-        return self.is_growing(step) and step < self.step_at(self.config.outline_until)
-
     def corrects(self, step: int) -> bool:
         """Poses and exposure wait until there is a scene to be measured against."""
         return step >= self.step_at(_CORRECT_FROM)

@@ -31,7 +31,6 @@ from geodgs.train.views import Sample, TrainingViews
 
 _COVERAGE_VIEWS = 9
 _GOLDEN = 0.618034
-_REST_EVERY = 8  # steps; it takes a second pass through the decoder
 _SMALLEST_LOG_SCALE = -14  # Adam would flatten a disc for ever, into denormal numbers
 _WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
 
@@ -158,15 +157,12 @@ class Trainer:
             return
         if config.motion_weight:
             yield config.motion_weight * pose.shifts.abs().mean()
-        if config.rest_weight and step % _REST_EVERY == 0:
-            at_rest = model.field.decoder(self._features.get(), torch.full_like(sample.t, 0.5))
-            yield config.rest_weight * _REST_EVERY * at_rest[:3].abs().mean()
         if config.stretch_weight and pose.stretches is not None:
             yield config.stretch_weight * pose.stretches.square().mean()
         if config.rigidity_weight and pose.nodes is not None:
             yield config.rigidity_weight * model.field.strain(pose.nodes)
         has_subject = config.outline_weight and model.subject_count
-        if has_subject and sample.inside is not None and self.schedule.follows_outline(step):
+        if has_subject and sample.inside is not None and self.schedule.is_growing(step):
             opacity = model.gaussians[f"{config.appearance}_opacity_logit"]
             position, opacity = (
                 rows[:, : model.subject_count] for rows in (pose.position, opacity)
