@@ -145,7 +145,6 @@ _FAST: dict[str, Any] = {
 
 _VIDEO: dict[str, Any] = {
     "sh_degree": 1,
-    "sh_degree_every": 0.2,
     "warm_up": 0,
     "window_until": 0,
     "second_appearance": 0.05,
@@ -182,8 +181,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "standard": _FAST
     | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
     "high": _FAST
-    | {"steps": 36_000, "budget": 30_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2}
-    | {"sh_degree_every": 0.01},  # or the deformation learns to fake a shiny surface, and drifts
+    | {"steps": 36_000, "budget": 30_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"

@@ -67,14 +67,11 @@ class _Rays:
         return point[:, :2] / z * self.focal + self.centre, (z / w)[:, 0]
 
 
-def _nearby(tracks: Tracks, known: np.ndarray, values: np.ndarray, default: float) -> np.ndarray:
-    """For every sighting, the median of the nearest `known` sightings' values in its view."""
-    result = np.full(len(values), default)
-    for own in tracks.by_view:
-        xy, chosen = tracks.xy[own], known[own]
-        if chosen.sum() >= 9:
-            result[own] = np.median(values[own][chosen][KDTree(xy[chosen]).query(xy, 9)[1]], axis=1)
-    return result
+def _nearby(xy: np.ndarray, known: np.ndarray, values: np.ndarray, default: float) -> np.ndarray:
+    """For each of a view's sightings, the median of the nearest `known` sightings' values."""
+    if known.sum() < 9:
+        return np.full(len(values), default, float)
+    return np.median(values[known][KDTree(xy[known]).query(xy, 9)[1]], axis=1)
 
 
 def _bodies(xy: np.ndarray) -> np.ndarray:
@@ -98,7 +95,8 @@ def _find_movers(
     is_long = tracks.lengths >= _SHORTEST
     moves = strays & is_long & (still_error > 1.1 * flow_error + 1.5)
     telling = is_long & (moves | ~strays)
-    votes = _nearby(tracks, telling[tracks.track], moves[tracks.track].astype(float), 0)
+    sightings = tracks.xy, telling[tracks.track], moves[tracks.track].astype(float)
+    votes = np.concatenate([_nearby(*(x[own] for x in sightings), 0) for own in tracks.by_view])
     moves = tracks.mean(votes) > 0.35
     # Specks are tracks that slid along the outline of something still.
     in_a_body = np.zeros(len(votes))
@@ -110,33 +108,30 @@ def _find_movers(
     return {"moves": tracks.mean(in_a_body) > 0.35}
 
 
-def _contact_depth(
-    xy: np.ndarray, ground_xy: np.ndarray, ground: np.ndarray, focal: float
-) -> np.ndarray:
+def _contact_depth(xy: np.ndarray, ground: KDTree, depths: np.ndarray, focal: float) -> np.ndarray:
     """A body is about as far as the nearest still things around it, which it stands on."""
-    touching = np.unique(KDTree(ground_xy).query(xy, min(6, len(ground)))[1])
-    spread = np.abs(xy[:, None, 0] - ground_xy[touching, 0]) / focal
-    return np.quantile(ground[touching] * (1 + 0.7 * spread), 0.1, axis=1)
+    touching = np.unique(ground.query(xy, min(6, ground.n))[1])
+    spread = np.abs(xy[:, None, 0] - ground.data[touching, 0]) / focal
+    return np.quantile(depths[touching] * (1 + 0.7 * spread), 0.1, axis=1)
 
 
 def _settle_depths(
-    tracks: Tracks,
-    cameras: Sequence[Camera],
-    moves: np.ndarray,
-    miss: np.ndarray,
-    depth: np.ndarray,
-    inverse: np.ndarray,
-    leverage: np.ndarray,
+    xy: np.ndarray, moving: np.ndarray, known: np.ndarray, depth: np.ndarray, focal: float
 ) -> Arrays:
-    """Sightings whose triangulated `depth` is unsure take theirs from those around them."""
-    moving = moves[tracks.track]
-    # Ten times as much parallax as error, for a point at the subject's distance or its own.
-    is_sure = leverage * np.maximum(inverse, 0.5 / CAMERA_DISTANCE) > 10 * (miss + 0.15)
-    known = (is_sure & ~moves & (tracks.lengths >= 3))[tracks.track]
-    around = _nearby(tracks, known, depth, CAMERA_DISTANCE)
-    depth = np.where(known | moving, depth, around)
-    for own, camera in zip(tracks.by_view, cameras, strict=True):
-        _place_bodies(tracks.xy[own], moving[own], known[own], around[own], depth[own], camera.fx)
+    """One view's sightings whose triangulated `depth` is unsure take theirs from around them."""
+    around = _nearby(xy, known, depth, CAMERA_DISTANCE)
+    depth, movers = np.where(known | moving, depth, around), np.flatnonzero(moving)
+    if not len(movers):
+        return {"depth": depth}
+    labels, ground = _bodies(xy[movers]), KDTree(xy[known])
+    for label in range(labels.max() + 1):
+        body = movers[labels == label]
+        contact = (
+            _contact_depth(xy[body], ground, around[known], focal) if ground.n else around[body]
+        )
+        # A body that stays about where it is triangulates near there, and then shows its shape.
+        plausible = np.abs(np.log(depth[body] / contact)) < 0.25
+        depth[body] = np.where(plausible & (plausible.mean() > 0.6), depth[body], contact)
     return {"depth": depth}
 
 
@@ -157,41 +152,20 @@ def lift(
         inverse, leverage = length / (_BACKDROP * CAMERA_DISTANCE), np.zeros(len(length))
     still_xy, depth = rays.reproject(inverse)
     miss = np.sqrt(tracks.mean(np.square(still_xy - tracks.xy).sum(1)))
-    report(1)
-    inputs = tracks.xy, cameras, has_parallax
-    found = notes.remember(partial(_find_movers, tracks, still_xy, miss, rays.anchor), *inputs)
-    report(2)
-    moves = found["moves"] | on_subject
+    report(0)
+    work = partial(_find_movers, tracks, still_xy, miss, rays.anchor)
+    moves = notes.remember(work, tracks.xy, cameras, has_parallax)["moves"] | on_subject
+    moving = moves[tracks.track]
     if not has_parallax:
-        moving = moves[tracks.track]
         depth[moving] = CAMERA_DISTANCE / np.linalg.norm(rays.directions[moving], axis=1)
     else:
-        work = partial(_settle_depths, tracks, cameras, moves, miss, depth, inverse, leverage)
-        depth = notes.remember(work, *inputs, moves)["depth"]
+        # Ten times as much parallax as error, for a point at the subject's distance or its own.
+        is_sure = leverage * np.maximum(inverse, 0.5 / CAMERA_DISTANCE) > 10 * (miss + 0.15)
+        known = (is_sure & ~moves & (tracks.lengths >= 3))[tracks.track]
+        for view, (own, camera) in enumerate(zip(tracks.by_view, cameras, strict=True)):
+            report(view)
+            inputs = tracks.xy[own], moving[own], known[own], depth[own], camera.fx
+            depth[own] = notes.remember(partial(_settle_depths, *inputs), *inputs)["depth"]
+    report(len(cameras))
     points = rays.eyes[tracks.view] + rays.directions * depth[:, None]
     return Lifted(moves, rays.anchor, depth, points)
-
-
-def _place_bodies(
-    xy: np.ndarray,
-    moving: np.ndarray,
-    known: np.ndarray,
-    around: np.ndarray,
-    depth: np.ndarray,
-    focal: float,
-) -> None:
-    """Fills in `depth` for one view's moving sightings."""
-    movers = np.flatnonzero(moving)
-    if not len(movers):
-        return
-    labels = _bodies(xy[movers])
-    for label in range(labels.max() + 1):
-        body = movers[labels == label]
-        contact = (
-            _contact_depth(xy[body], xy[known], around[known], focal)
-            if known.any()
-            else around[body]
-        )
-        # A body that stays about where it is triangulates near there, and then shows its shape.
-        plausible = np.abs(np.log(depth[body] / contact)) < 0.25
-        depth[body] = np.where(plausible & (plausible.mean() > 0.6), depth[body], contact)

@@ -57,7 +57,7 @@ def model_from_tracks(
         on_subject,
         has_parallax,
         notes,
-        lambda done: report(Progress("depth", done, 3)),
+        lambda done: report(Progress("depth", done, len(pixels))),
     )
 
     rng = np.random.default_rng(config.seed)
