@@ -211,9 +211,8 @@ def make_config(
         return config
     # At a short run's rate, a long one would grow its Gaussians under motion that never settles.
     calm = min(_SHORT_RUN / config.steps, 1) ** 0.6
-    decay = overrides.get(
-        "network_decay", min(config.network_decay / calm, 1)
-    )  # the same last rate
+    to_same_final_rate = min(config.network_decay / calm, 1)
+    decay = overrides.get("network_decay", to_same_final_rate)
     return config.replace(network_rate=config.network_rate * calm, network_decay=decay)
 
 
