@@ -95,8 +95,8 @@ def _find_movers(
     is_long = tracks.lengths >= _SHORTEST
     moves = strays & is_long & (still_error > 1.1 * flow_error + 1.5)
     telling = is_long & (moves | ~strays)
-    sightings = tracks.xy, telling[tracks.track], moves[tracks.track].astype(float)
-    votes = np.concatenate([_nearby(*(x[own] for x in sightings), 0) for own in tracks.by_view])
+    known, says = telling[tracks.track], moves[tracks.track].astype(float)
+    votes = np.concatenate([_nearby(tracks.xy[v], known[v], says[v], 0) for v in tracks.by_view])
     moves = tracks.mean(votes) > 0.35
     # Specks are tracks that slid along the outline of something still.
     in_a_body = np.zeros(len(votes))
