@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 
@@ -47,7 +48,15 @@ class Run:
             for frames in (record.frames, record.train, record.test)
         )
         with torch.no_grad():
-            self._features = model.encode()
+            self._features = features = model.encode()
+
+        @lru_cache(maxsize=8)  # frames between the same knots share their motions
+        def motion_at(t: float) -> torch.Tensor:
+            assert model.field is not None
+            time = torch.tensor([t], dtype=torch.float32, device=model.device)
+            return model.field.decoder(features, time)
+
+        self._motion_at = motion_at
 
     def _as_trained(self, frame: Frame) -> Frame:
         camera, scale = frame.camera, self.record.normalisation.scale
@@ -84,11 +93,13 @@ class Run:
     def _normalised_splats(self, time: float, target: Target) -> Splats:
         if target not in LOOKS:
             raise GeodgsError(f"there is no target {target!r}: choose blender or viewer")
-        times, weights = [self.record.normalisation.time(time)], None
+        times, weights, decoded = [self.record.normalisation.time(time)], [1.0], None
         if self.model.config.interpolate_motion:
             times, weights = cubic_weights(self._knots, times[0])
-        t = torch.tensor(times, dtype=torch.float32, device=self.model.device)
-        splats = self.model.splats(self.model.pose(self._features, t, weights), target)
+        if self.model.field is not None:
+            parts = [w * self._motion_at(float(t)) for t, w in zip(times, weights, strict=True)]
+            decoded = torch.stack(parts).sum(0)
+        splats = self.model.splats(self.model.moved(self._features, decoded), target)
         return Splats(*(rows.detach() for rows in vars(splats).values())).thickened(CAMERA_DISTANCE)
 
     def splats(self, time: float, target: Target = "blender") -> Splats:

@@ -1,6 +1,6 @@
 """The deformation field: from canonical Gaussians and a time to moved Gaussians."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -86,20 +86,9 @@ class Deformation(nn.Module):
             gaussians["position"].detach().T, self.binding[0], centres, self.pyramid
         )
 
-    def forward(
-        self,
-        gaussians: Mapping[str, Tensor],
-        features: Tensor,
-        t: Tensor,
-        weights: Sequence[float] | None = None,
-    ) -> Pose:
-        """With `weights`, the motions at several times `t` are mixed."""
+    def forward(self, gaussians: Mapping[str, Tensor], features: Tensor, decoded: Tensor) -> Pose:
+        """`decoded` is the decoder's output, or a mix of its outputs at several times."""
         canonical = gaussians["position"], gaussians["rotation"], gaussians["log_scale"]
-        if weights is None:
-            decoded = self.decoder(features, t)
-        else:
-            parts = [w * self.decoder(features, t[i : i + 1]) for i, w in enumerate(weights)]
-            decoded = torch.stack(parts).sum(0)
         if not self.on_nodes:
             position, rotation, log_scale = motion.move_each(*canonical, decoded)
             return Pose(position, rotation, log_scale, decoded[:3], decoded[3:6])

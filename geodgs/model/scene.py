@@ -1,6 +1,6 @@
 """The whole model: one geometry, its deformation, and an appearance for each target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, cast
 
 import torch
@@ -149,13 +149,14 @@ class SceneModel(nn.Module):
         """What `pose` needs that is the same at all times."""
         return self.field.encode(self._layers()[0]) if self.field else None
 
-    def pose(
-        self, features: Tensor | None, t: Tensor, weights: Sequence[float] | None = None
-    ) -> Pose:
+    def pose(self, features: Tensor | None, t: Tensor) -> Pose:
+        return self.moved(features, self.field.decoder(features, t) if self.field else None)
+
+    def moved(self, features: Tensor | None, decoded: Tensor | None) -> Pose:
         if self.field is None:
             return Pose(*(self.gaussians[name] for name in GEOMETRY))
         moving, still = self._layers()
-        pose = self.field(moving, features, t, weights)
+        pose = self.field(moving, features, decoded)
         if not still:
             return pose
         if len(still["rotation"]) == 4:
