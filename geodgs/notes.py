@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from geodgs.files import atomic_path, refuse_link
 
 Arrays = dict[str, np.ndarray]
-_OUR_FILES = re.compile(r"\.?[0-9a-f]{32}\.(npz|planes)(\..+\.partial)?")
+PLANES = ".planes"  # the suffix of decoded pictures, which share the folder
+_OUR_FILES = re.compile(rf"\.?[0-9a-f]{{32}}(\.npz|{re.escape(PLANES)})(\..+\.partial)?")
 _EDITION = b"1"  # change it when what a stage keeps changes, and older notes are passed over
 
 

@@ -169,6 +169,15 @@ def test_pictures_kept_on_disk_train_exactly_as_those_in_memory(monkeypatch, tmp
     torch.testing.assert_close(*models, atol=0, rtol=0)
 
 
+def test_a_step_reads_its_picture_from_disk_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(picture_store, "_MOST_IN_MEMORY", 0)
+    trainer = toy_trainer(toy_video(frames=8), scratch=tmp_path, steps=16, budget=500)
+    monkeypatch.setattr(np, "fromfile", read := Mock(wraps=np.fromfile))
+    for _ in range(8):
+        trainer.step()
+    assert read.call_count == 8
+
+
 # Dies before it decodes the tenth picture, or else before the tenth step.
 KILLED_WITH_PICTURES_ON_DISK = """
 import itertools, json, os, sys

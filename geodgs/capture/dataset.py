@@ -107,5 +107,5 @@ def to_capture(dataset: Dataset, masks: Path | None) -> Capture:
         point_colours=dataset.point_colours,
         is_sequence=_is_sequence([shot.frame for shot in train]),
         distortion=None if lenses or shared.is_pinhole else shared,
-        origin=fingerprint([*dataset.files, *(photo.path for photo in dataset.train), *found]),
+        origin=partial(fingerprint, [*dataset.files, *(p.path for p in dataset.train), *found]),
     )

@@ -78,4 +78,5 @@ class Capture:
     is_sequence: bool = False  # consecutive frames are neighbouring frames of one camera's video
     distortion: Distortion | None = None  # of the original lens; the shots are free of it
     solve_error: float | None = None  # typical reprojection error, in the source's pixels
-    origin: str = ""  # changes with the files that the training shots are decoded from
+    # A name that changes with the files that the training shots are decoded from. It may read them.
+    origin: Callable[[], str] = str

@@ -65,7 +65,7 @@ class Footage(Document):
             is_sequence=self.is_sequence,
             distortion=self.distortion,
             solve_error=self.error_px,
-            origin=repr(self.recipe),
+            origin=partial(repr, self.recipe),
         )
 
 

@@ -13,7 +13,7 @@ import psutil
 from geodgs.capture import Capture, Shot
 from geodgs.capture.types import read_ahead
 from geodgs.files import atomic_path
-from geodgs.notes import Notes, digest
+from geodgs.notes import PLANES, Notes, digest
 from geodgs.progress import Progress, Reporter
 
 _MOST_IN_MEMORY = 2e9  # bytes
@@ -43,14 +43,14 @@ def _shape(shot: Shot, with_mask: bool) -> tuple[int, int, int]:
 
 def _spill(capture: Capture, with_masks: bool, folder: Path, report: Reporter) -> LazyArrays:
     """A file of bare bytes for each picture. Those that a killed trainer left are used again."""
-    shots = capture.train
+    shots, origin = capture.train, capture.origin()
     paths = {
-        shot: folder / f"{digest(capture.origin, index, shot.frame, with_masks)}.planes"
+        shot: folder / f"{digest(origin, index, shot.frame, with_masks)}{PLANES}"
         for index, shot in enumerate(shots)
     }
     sizes = {shot: math.prod(_shape(shot, with_masks)) for shot in shots}
     folder.mkdir(exist_ok=True)
-    kept = {path: path.stat().st_size for path in folder.glob("[0-9a-f]" * 32 + ".planes")}
+    kept = {path: path.stat().st_size for path in folder.glob("[0-9a-f]" * 32 + PLANES)}
     for stale in kept.keys() - paths.values():
         stale.unlink()
     due = [shot for shot in shots if kept.get(paths[shot]) != sizes[shot]]
@@ -78,8 +78,9 @@ class PictureStore:
         """Pictures that do not fit in memory go among the `notes`, if those have a folder."""
         shots = capture.train
         with_masks = with_masks and all(shot.subject for shot in shots)
-        areas = [shot.frame.camera.width * shot.frame.camera.height for shot in shots]
-        self.nbytes, self.largest_area = (4 + with_masks) * sum(areas), max(areas)
+        shapes = [_shape(shot, with_masks) for shot in shots]
+        self.nbytes = sum(map(math.prod, shapes))
+        self.largest_area = max(height * width for _, height, width in shapes)
         room = min(_MOST_IN_MEMORY, _MEMORY_SHARE * psutil.virtual_memory().available)
         planes: Sequence[np.ndarray]
         if notes.folder is not None and self.nbytes > room:

@@ -77,7 +77,7 @@ class TrainingViews:
         self._pictures = pictures
         self._resident = [torch.from_numpy(p).to(device) for p in pictures] if resident else []
         # Pictures on disk wait for their first step, so that a resume need not read them all.
-        self._aims = {i: self._aim(i) for i in range(len(self._resident))}
+        self._aims = {i: self._aim(i, pictures[i]) for i in range(len(self._resident))}
 
     @cached_property
     def has_alpha(self) -> bool:
@@ -88,8 +88,8 @@ class TrainingViews:
         """In the average picture."""
         return fmean(np.count_nonzero(planes[3]) for planes in self._pictures)
 
-    def _aim(self, index: int) -> _Aim:
-        camera, planes, framings = self.cameras[index], self._pictures[index], {}
+    def _aim(self, index: int, planes: np.ndarray) -> _Aim:
+        camera, framings = self.cameras[index], {}
         boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(planes[3])}
         for asked in 1, 2:
             factor = asked if min(planes.shape[1:]) >= asked * _SMALLEST_SHRUNK else 1
@@ -102,20 +102,21 @@ class TrainingViews:
                 framings[asked, cropped] = view, source, factor
         return _Aim(framings, _rays_inside(planes[-1], camera, self.device))
 
-    def _on_device(self, index: int) -> Tensor:
+    def _on_device(self, index: int, planes: np.ndarray) -> Tensor:
         if self._resident:
             return self._resident[index]
-        picture = torch.from_numpy(self._pictures[index])
+        picture = torch.from_numpy(planes)
         if self.device.type == "cpu":
             return picture
         return picture.pin_memory().to(self.device, non_blocking=True)
 
     def sample(self, index: int, shrink_factor: int = 1, cropped: bool = False) -> Sample:
+        planes = self._pictures[index]
         if index not in self._aims:
-            self._aims[index] = self._aim(index)
+            self._aims[index] = self._aim(index, planes)
         framings, inside = self._aims[index]
         view, (left, top, right, bottom), factor = framings[shrink_factor, cropped]
-        truth = self._on_device(index)[:, top:bottom, left:right].float().mul_(1 / 255)
+        truth = self._on_device(index, planes)[:, top:bottom, left:right].float().mul_(1 / 255)
         truth[:3].mul_(truth[3:4])
         if factor > 1:
             truth = functional.avg_pool2d(truth, factor)
