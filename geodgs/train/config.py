@@ -86,6 +86,9 @@ class TrainConfig(ModelConfig):
     split_above: PositiveFloat = 0.01  # times the scene's extent
     prune_above: PositiveFloat = 0.1  # likewise
     recycle: Share = 0  # of the Gaussians, the least useful, that each round of growth replaces
+    # A child keeps its parent's second moment in Adam. From zero, which Adam no longer corrects
+    # for, its steps are up to six times too long, and it is soon split again for the error.
+    inherit_step_size: bool = False
     opacity_resets: tuple[Share, ...] = (0.0125, 0.2, 0.3)
 
     rasterizer: Literal["geodgs", "inria"] = "geodgs"
@@ -105,7 +108,7 @@ _FAST: dict[str, Any] = {
     "warm_up": 0.02,
     "window_until": 0.3,
     "coarse_until": 0.3,
-    "sh_degree_every": 0.2,
+    "sh_degree_every": 0.02,
     "second_appearance": 0.15,
     "squared_weight": 60,
     "squared_from": 0.93,
@@ -140,11 +143,13 @@ _FAST: dict[str, Any] = {
     "split_above": 0.002,
     "prune_above": 0.5,
     "recycle": 0.1,
+    "inherit_step_size": True,
     "opacity_resets": (),
 }
 
 _VIDEO: dict[str, Any] = {
     "sh_degree": 1,
+    "sh_degree_every": 0.2,
     "warm_up": 0,
     "window_until": 0,
     "second_appearance": 0.05,
@@ -161,6 +166,7 @@ _VIDEO: dict[str, Any] = {
     "in_gamut": True,
     "grey_ssim": True,
     "recycle": 0.05,
+    "inherit_step_size": False,
     "outline_weight": 0.1,
     "network_rate": 1.5e-3,
     "pose_rate": 3e-5,

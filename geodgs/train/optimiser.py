@@ -76,17 +76,17 @@ class Optimiser:
         self.adam.add_param_group(self._group(name, [self.model.gaussians[name]]))
 
     def rearrange(self, sources: Tensor, is_new: Tensor) -> None:
-        """Makes Gaussian i a copy of `sources[i]`; one that `is_new` starts without history."""
+        """Makes Gaussian i a copy of `sources[i]`; one that `is_new` starts without momentum."""
+        forgotten = ("exp_avg",) if self.config.inherit_step_size else _MOMENTS
         for group in self.adam.param_groups:
             if (name := group["name"]) in self.model.gaussians:
                 old = group["params"][0]
                 new = nn.Parameter(old.detach().index_select(1, sources))
                 self.model.gaussians[name] = group["params"][0] = new
                 if state := self.adam.state.pop(old, None):
-                    moments = {
-                        k: state[k].index_select(1, sources).masked_fill_(is_new, 0)
-                        for k in _MOMENTS
-                    }
+                    moments = {k: state[k].index_select(1, sources) for k in _MOMENTS}
+                    for key in forgotten:
+                        moments[key].masked_fill_(is_new, 0)
                     self.adam.state[new] = state | moments
 
     def forget(self, parameter: Tensor) -> None:
