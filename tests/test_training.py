@@ -309,6 +309,28 @@ def test_a_longer_run_learns_its_motion_more_calmly_unless_told_otherwise():
     assert make_config("paper", {}).network_rate == 8e-4
 
 
+@pytest.mark.parametrize(
+    ("preset", "least", "most"), [("standard", 0.9, 1), ("high", 0.9, 1), ("paper", 4, 6.6)]
+)
+def test_a_new_gaussian_moves_at_the_stated_rate_in_long_runs(toy_dataset, preset, least, most):
+    """Under a steady gradient, Adam's step is its rate. The paper's children overshoot that."""
+    trainer = toy_trainer(toy_dataset, preset)
+    gaussians, optimiser, count = trainer.model.gaussians, trainer.optimiser, len(trainer.model)
+
+    def rate_over(steps):
+        before = gaussians["log_scale"].detach().clone()
+        for _ in range(steps):
+            gaussians["log_scale"].grad = torch.ones_like(before)
+            optimiser.step(lambda _: 1)
+        return (before - gaussians["log_scale"].detach()) / steps / trainer.config.scale_rate
+
+    rate_over(2000)
+    optimiser.rearrange(torch.arange(count).repeat(2), torch.arange(2 * count) >= count)
+    parents, children = rate_over(100).chunk(2, dim=1)
+    assert parents.mean() == pytest.approx(1, abs=0.01)
+    assert least < children.min() <= children.max() < most
+
+
 def test_the_deformation_is_pulled_back_from_shrinking_everything(toy_dataset):
     stretches = []
     for weight in 0, make_config("draft", {}).stretch_weight:

@@ -108,7 +108,7 @@ _FAST: dict[str, Any] = {
     "warm_up": 0.02,
     "window_until": 0.3,
     "coarse_until": 0.3,
-    "sh_degree_every": 0.02,
+    "sh_degree_every": 0.2,
     "second_appearance": 0.15,
     "squared_weight": 60,
     "squared_from": 0.93,
@@ -143,9 +143,11 @@ _FAST: dict[str, Any] = {
     "split_above": 0.002,
     "prune_above": 0.5,
     "recycle": 0.1,
-    "inherit_step_size": True,
     "opacity_resets": (),
 }
+
+# A draft has too few rounds of growth for long steps to do harm, and learns faster with them.
+_LONG = _FAST | {"sh_degree": 2, "sh_degree_every": 0.02, "inherit_step_size": True}
 
 _VIDEO: dict[str, Any] = {
     "sh_degree": 1,
@@ -184,10 +186,8 @@ VIDEO_PRESETS: dict[str, dict[str, Any]] = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "draft": _FAST | {"steps": 4200, "budget": 16_000, "sh_degree": 1, "nodes": 450},
-    "standard": _FAST
-    | {"steps": 21_000, "budget": 25_000, "sh_degree": 2, "nodes": 700, "second_appearance": 0.3},
-    "high": _FAST
-    | {"steps": 36_000, "budget": 30_000, "sh_degree": 2, "nodes": 900, "second_appearance": 0.2},
+    "standard": _LONG | {"steps": 21_000, "budget": 25_000, "nodes": 700, "second_appearance": 0.3},
+    "high": _LONG | {"steps": 36_000, "budget": 30_000, "nodes": 900, "second_appearance": 0.2},
     "paper": {},
 }
 DEFAULT_PRESET = "standard"
