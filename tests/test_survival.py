@@ -18,10 +18,12 @@ from PIL import Image
 from capture.synthetic_footage import numbered, write_cameras, write_images
 from geodgs import GeodgsError, load_run, train_run
 from geodgs.capture import Selection, load_capture
+from geodgs.capture.normalisation import Normalisation
 from geodgs.notes import Notes
 from geodgs.playback import render_frames
 from geodgs.train import loop, picture_store
 from geodgs.train.trainer import Trainer
+from geodgs.train.views import TrainingViews
 from geodgs_export.bake import bake
 from toy_scene import write_toy_dataset
 from trainers import SMALL, toy_trainer, toy_video
@@ -169,13 +171,15 @@ def test_pictures_kept_on_disk_train_exactly_as_those_in_memory(monkeypatch, tmp
     torch.testing.assert_close(*models, atol=0, rtol=0)
 
 
-def test_a_step_reads_its_picture_from_disk_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(picture_store, "_MOST_IN_MEMORY", 0)
-    trainer = toy_trainer(toy_video(frames=8), scratch=tmp_path, steps=16, budget=500)
-    monkeypatch.setattr(np, "fromfile", read := Mock(wraps=np.fromfile))
-    for _ in range(8):
-        trainer.step()
-    assert read.call_count == 8
+@pytest.mark.parametrize(("resident", "reads"), [(False, 1), (True, 0)])
+def test_a_step_reads_its_picture_once_unless_the_device_holds_it(resident, reads):
+    capture, read = toy_video(frames=8), Mock(return_value=np.full((4, 80, 80), 255, np.uint8))
+    frames, pictures = [shot.frame for shot in capture.train], picture_store.LazyArrays(7, read)
+    views = TrainingViews(
+        frames, pictures, Normalisation.of(capture), torch.device("cpu"), resident
+    )
+    read.reset_mock()
+    assert views.sample(3).truth.min() == 1 and read.call_count == reads
 
 
 # Dies before it decodes the tenth picture, or else before the tenth step.

@@ -102,21 +102,23 @@ class TrainingViews:
                 framings[asked, cropped] = view, source, factor
         return _Aim(framings, _rays_inside(planes[-1], camera, self.device))
 
-    def _on_device(self, index: int, planes: np.ndarray) -> Tensor:
+    def _fetch(self, index: int) -> Tensor:
+        """The picture on the device. Its aim is known from then on."""
         if self._resident:
             return self._resident[index]
+        planes = self._pictures[index]
+        if index not in self._aims:
+            self._aims[index] = self._aim(index, planes)
         picture = torch.from_numpy(planes)
         if self.device.type == "cpu":
             return picture
         return picture.pin_memory().to(self.device, non_blocking=True)
 
     def sample(self, index: int, shrink_factor: int = 1, cropped: bool = False) -> Sample:
-        planes = self._pictures[index]
-        if index not in self._aims:
-            self._aims[index] = self._aim(index, planes)
+        picture = self._fetch(index)
         framings, inside = self._aims[index]
         view, (left, top, right, bottom), factor = framings[shrink_factor, cropped]
-        truth = self._on_device(index, planes)[:, top:bottom, left:right].float().mul_(1 / 255)
+        truth = picture[:, top:bottom, left:right].float().mul_(1 / 255)
         truth[:3].mul_(truth[3:4])
         if factor > 1:
             truth = functional.avg_pool2d(truth, factor)
