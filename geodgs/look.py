@@ -7,6 +7,9 @@ from pydantic import Field
 from geodgs.files import Record
 
 Target = Literal["blender", "viewer"]
+# Splats are sorted along the camera's axis, or by their distance from the camera. Like a ray
+# tracer's order along each ray, the distance does not change when the camera turns.
+Order = Literal["depth", "distance"]
 
 
 class ScreenFilter(Record):
@@ -19,10 +22,15 @@ class ScreenFilter(Record):
 class Look(Record):
     blending: Literal["linear", "srgb"]  # blend light, or blend the sRGB values themselves
     screen_filter: ScreenFilter
+    order: Order = "depth"
 
 
 LOOKS: dict[Target, Look] = {
-    # About the variance of Cycles' filter at a width of one pixel.
-    "blender": Look(blending="linear", screen_filter=ScreenFilter(variance=0.07, compensated=True)),
+    "blender": Look(
+        blending="linear",
+        # About the variance of Cycles' filter at a width of one pixel.
+        screen_filter=ScreenFilter(variance=0.07, compensated=True),
+        order="distance",
+    ),
     "viewer": Look(blending="srgb", screen_filter=ScreenFilter(variance=0.3, compensated=False)),
 }

@@ -117,8 +117,8 @@ class Run:
         """With the appearance for `target`; by default, the one the geometry was trained with."""
         target, frame = target or self.model.config.appearance, self.record.normalisation
         # Drawn in the normalised frame, where float32 is enough however far off the origin is.
-        splats = self._normalised_splats(time, target)
-        rendering = render_splats(splats, frame.camera(camera), LOOKS[target], depth=depth)
+        splats, look = self._normalised_splats(time, target), self.model.config.look(target)
+        rendering = render_splats(splats, frame.camera(camera), look, depth=depth)
         if depth:
             rendering.blended[-2] *= frame.scale
         return rendering

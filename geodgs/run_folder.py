@@ -43,7 +43,7 @@ class Source(Record):
 
 class RunRecord(Document):
     FORMAT: ClassVar[str] = "geodgs-run"
-    VERSION: ClassVar[int] = 2
+    VERSION: ClassVar[int] = 3
 
     id: str
     source: Source
@@ -75,6 +75,11 @@ def read_record(folder: Path) -> RunRecord:
     for grid in [frame.camera for frame in frames] + [record.distortion or frames[0].camera]:
         require_within(grid.width * grid.height, "pixels", f"a picture of {folder}")
     require_small_network(record.model, folder)
+    if "blender_order" not in record.model.model_fields_set:  # formats 1 and 2
+        by_depth = {"blender_order": "depth"}
+        return record.replace(
+            model=record.model.replace(**by_depth), recipe=record.recipe | by_depth
+        )
     return record
 
 

@@ -89,7 +89,8 @@ def render(splats, camera, world_to_camera, look, extra):
         colour = torch.where(colour <= 0.04045, colour / 12.92, ((colour + 0.055) / 1.055) ** 2.4)
     channels = torch.cat([colour, extra.T, depth[:, None]], dim=1)
     centre = focal * slope + principal
-    return composite(centre, covariance, opacity, depth, channels, camera.width, camera.height)
+    key = local.norm(dim=1) if look.order == "distance" else depth
+    return composite(centre, covariance, opacity, key, channels, camera.width, camera.height)
 
 
 def looking(eye, target):

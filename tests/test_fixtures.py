@@ -12,7 +12,8 @@ from pxr import Usd, UsdVol
 from export.staged_run import assert_same_splats, joined
 from geodgs import Splats, evaluate_run, load_run
 from geodgs.info import describe
-from geodgs.run_folder import RunRecord
+from geodgs.run_folder import RunRecord, read_record
+from geodgs.train.config import TrainConfig
 from geodgs_export.bake import bake
 from geodgs_export.manifest import Manifest
 from geodgs_export.ply import read_ply
@@ -65,6 +66,13 @@ def test_a_run_gives_the_splats_cameras_and_score_that_it_gave(version):
             found[name], value, atol=5e-3 if name == "picture" else 2e-4, rtol=1e-4, err_msg=name
         )
     assert 0 < found["layers"][0] < found["between frames"].shape[1] and found["psnr"] > 20
+
+
+@pytest.mark.parametrize(("version", "order"), [(1, "depth"), (2, "depth"), (3, "distance")])
+def test_a_run_is_drawn_and_resumed_in_the_order_that_it_was_fitted_to(version, order):
+    record = read_record(run_fixture(version)[0])
+    for config in record.model, TrainConfig(**record.recipe):
+        assert (config.look("blender").order, config.look("viewer").order) == (order, "depth")
 
 
 def test_the_bakes_hold_those_splats(expected):

@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from geodgs.files import Record
-from geodgs.look import Target
+from geodgs.look import LOOKS, Look, Order, Target
 
 
 class ModelConfig(Record):
     sh_degree: Annotated[int, Field(ge=0, le=3)] = 3
     rotation: Literal["6d", "quaternion"] = "6d"
     appearance: Target = "viewer"  # the one that the geometry is trained with
+    blender_order: Order = LOOKS["blender"].order
 
     # Where the decoder runs: on every Gaussian, on voxel nodes that Gaussians follow, or nowhere.
     motion: Literal["gaussians", "nodes", "none"] = "gaussians"
@@ -30,3 +31,8 @@ class ModelConfig(Record):
     decoder_layers: Annotated[int, Field(ge=2)] = 5
     position_octaves: PositiveInt = 10
     time_octaves: PositiveInt = 6
+
+    def look(self, target: Target) -> Look:
+        """The rules that this model's appearance for `target` is fitted to."""
+        look = LOOKS[target]
+        return look.replace(order=self.blender_order) if target == "blender" else look

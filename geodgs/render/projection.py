@@ -4,7 +4,7 @@ import math
 
 from geodgs.kernels import ALPHA_MIN
 from geodgs.kernels.fused import Rows, fused
-from geodgs.model.rotations import cross, dot, minus, rotation_matrix
+from geodgs.model.rotations import cross, dot, minus, normalised, rotation_matrix, times
 
 _LOG2_E = 1 / math.log(2)
 
@@ -20,15 +20,16 @@ def project(
     *,
     filter_variance: float,
     compensated: bool,
+    by_distance: bool,
 ) -> list[Rows]:
-    """Returns ellipses, depth, boxes and slant.
+    """Returns ellipses, depth, boxes and order.
 
     An ellipse is (x, y, p, q, r, log2 opacity): at an offset (dx, dy) from its centre, alpha is
     opacity * 2^-((p dy + q dx)² + (r dx)²). Unlike the usual conic, this form loses no precision
     on long thin splats. A box is (left, right, top, bottom): truncated to integers, the half-open
     range of pixels where alpha can exceed ALPHA_MIN. It is empty for splats that are not drawn.
-    The slant is the standard deviation, over the ellipse, of the depth at which each ray meets the
-    Gaussian at its densest.
+    The order is the key to sort by, which is the depth or the distance, and the slant: the standard
+    deviation, over the ellipse, of that key where each ray meets the Gaussian at its densest.
     """
     axes = [world_to_camera[4 * i : 4 * i + 3] for i in range(3)]
     *lateral, depth = (dot(axes[i], position) + world_to_camera[4 * i + 3] for i in range(3))
@@ -67,7 +68,10 @@ def project(
         radius = (reach_squared * variance).sqrt()
         box += [(middle + 0.5 + e).clamp_min(0).clamp_max(size).detach() for e in (-radius, radius)]
 
-    along = [s * dot(axes[2], c) for s, c in zip(sigmas, columns, strict=True)]
+    local = [*lateral, z]
+    away = normalised(times([axis[:3] for axis in axes], local)) if by_distance else axes[2]
+    key = dot(local, local).sqrt() if by_distance else z
+    along = [s * dot(away, c) for s, c in zip(sigmas, columns, strict=True)]
     thickness_squared = dot(along, normal) ** 2 / (bare_determinant + 1e-20)
     slant = (dot(along, along) - thickness_squared).clamp_min(0).sqrt()
-    return [ellipse, [depth], box, [slant.detach()]]
+    return [ellipse, [depth], box, [key.detach(), slant.detach()]]

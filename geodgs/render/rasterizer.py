@@ -89,7 +89,7 @@ def blend(
 
 
 def project_and_shade(splats: Splats, view: View, look: Look) -> tuple[Tensor, ...]:
-    """Ellipses, depths, boxes, slants and colours."""
+    """Ellipses, depths, boxes, order and colours."""
     pose = view.world_to_camera.flatten()
     geometry = project(
         splats.position,
@@ -100,6 +100,7 @@ def project_and_shade(splats: Splats, view: View, look: Look) -> tuple[Tensor, .
         view.lens,
         filter_variance=look.screen_filter.variance,
         compensated=look.screen_filter.compensated,
+        by_distance=look.order == "distance",
     )
     linear = look.blending == "linear"
     (colours,) = shade(splats.position, splats.sh_dc, splats.sh_rest, pose, linear=linear)
@@ -120,12 +121,13 @@ def rasterize(
 
     With (N,) `order_noise`, each splat is sorted as if it were that many slants further away.
     """
-    ellipses, depths, boxes, slants, channels = project_and_shade(splats, view, look)
+    ellipses, depths, boxes, order, channels = project_and_shade(splats, view, look)
     if more := [rows for rows in (extra, depths if depth else None) if rows is not None]:
         channels = torch.cat([channels, *more])
+    keys, slants = order.detach().split(1)
     if order_noise is not None:
-        depths = torch.addcmul(depths.detach(), slants.detach(), order_noise).clamp_min_(0)
-    blended = blend(ellipses, depths, boxes, channels, view.width, view.height, room)
+        keys = torch.addcmul(keys, slants, order_noise).clamp_min_(0)
+    blended = blend(ellipses, keys, boxes, channels, view.width, view.height, room)
     return Rendering(blended, look, depth, ellipses, boxes.detach())
 
 

@@ -114,9 +114,8 @@ class Trainer:
             # Of unit variance and, unlike a generator's, the same on every device.
             noise = torch.arange(len(splats), device=self.model.device).mul(1 + step * _GOLDEN % 2)
             noise.sin_().mul_(2**0.5)
-        draw = partial(
-            rasterize, look=LOOKS[target], extra=extra, room=self.room, order_noise=noise
-        )
+        look = self.config.look(target)
+        draw = partial(rasterize, look=look, extra=extra, room=self.room, order_noise=noise)
         if not self.schedule.supersamples(step):
             return draw(splats, view)
         fine = draw(splats, view.doubled())
@@ -245,7 +244,7 @@ class Trainer:
         """RGBA, of the training view nearest to the middle of the clip."""
         sample, target = self.views.sample(self.schedule.from_middle[0]), self.config.appearance
         splats = self.model.splats(self.model.pose(self.model.encode(), sample.t), target)
-        return rasterize(splats, sample.view, LOOKS[target]).rgba
+        return rasterize(splats, sample.view, self.config.look(target)).rgba
 
     def tensors(self) -> dict[str, Tensor]:
         """What resuming needs besides the model: nothing, once training is over."""

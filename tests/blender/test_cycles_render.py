@@ -63,6 +63,18 @@ def test_turned_shiny_splats_look_as_in_our_own_render(
         assert np.abs(image - own)[solid].mean(0) == pytest.approx([0] * 4, abs=0.04)
 
 
+def test_off_the_axis_the_nearer_splat_is_in_front_and_not_the_shallower(render_bake, tmp_path):
+    camera = looking_from((0, -4, 0.2)).replace(cx=-8)
+    rays = np.array([[np.sin(angle), np.cos(angle), 0] for angle in np.radians([30, 34])])
+    centres = camera.position + rays * [[4.0], [4.1]]  # at depths of 3.46 and 3.40
+    pair = make_splats(centres, 0.3, [(1, 0, 0), (0, 0, 1)], 0.9)
+    run = StagedRun(tmp_path / "run", pair, moving_count=0, cameras=[camera])
+    bake(run, tmp_path / "bake")
+    images = run.picture(0), render_bake(tmp_path / "bake", [(0, None)], 256)[0]
+    own, cycles = (image[22:26, 30:34].mean((0, 1)) for image in images)
+    assert own[0] > own[2] + 0.3 and cycles == pytest.approx(own, abs=0.03)
+
+
 def test_a_disc_of_no_thickness_shows_once_it_is_thickened(render_bake, tmp_path):
     flat = make_splats([(0.3, 0.2, 0.1)], (0.4, 0.5, 1e-20), opacity=0.8, wxyz=(3, 1, 0.5, 0.2))
     alphas = []
