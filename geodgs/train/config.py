@@ -85,6 +85,8 @@ class TrainConfig(ModelConfig):
     split: Literal["sample", "longest_axis"] = "sample"
     split_above: PositiveFloat = 0.01  # times the scene's extent
     prune_above: PositiveFloat = 0.1  # likewise
+    # Likewise. Huge splats gather behind a surface, and Cycles shows them through it.
+    largest_sigma: PositiveFloat | None = None
     recycle: Share = 0  # of the Gaussians, the least useful, that each round of growth replaces
     # A child keeps its parent's second moment in Adam. From zero, which Adam no longer corrects
     # for, its steps are up to six times too long, and it is soon split again for the error.
@@ -166,6 +168,7 @@ _VIDEO: dict[str, Any] = {
     "split": "longest_axis",
     "interpolate_motion": True,
     "in_gamut": True,
+    "largest_sigma": 0.05,
     "grey_ssim": True,
     "recycle": 0.05,
     "inherit_step_size": False,

@@ -16,6 +16,7 @@ from geodgs.train.optimiser import Optimiser
 _SPLIT_SHRINK = 1.6
 _HALF_OFFSET = 0.65  # sigmas
 _FAINTEST, _RESET_OPACITY = 0.005, 0.01
+_SMALLEST_LOG_SCALE = -14  # Adam would flatten a disc for ever, into denormal numbers
 _FEWEST = 16  # pruning never empties a layer
 
 
@@ -60,6 +61,16 @@ class DensityControl:
     def _opacity_logit(self) -> Tensor:
         return self.model.gaussians[f"{self.config.appearance}_opacity_logit"]
 
+    def _reach(self) -> Tensor:
+        """The unit of size. Beyond the cameras it grows with the distance, as the sky must."""
+        return self.model.gaussians["position"].norm(dim=0).clamp_min(self.extent)
+
+    @torch.no_grad()
+    def limit_sizes(self) -> None:
+        log_scale = self.model.gaussians["log_scale"].clamp_min_(_SMALLEST_LOG_SCALE)
+        if self.config.largest_sigma:
+            log_scale.clamp_max_((self.config.largest_sigma * self._reach()).log())
+
     def observe(self, grad_ellipses: Tensor, boxes: Tensor, size: tuple[int, int]) -> None:
         (rows,) = _evidence(grad_ellipses, boxes)
         # The paper's threshold is for coordinates that run from -1 to 1 across the image.
@@ -82,9 +93,7 @@ class DensityControl:
         config, model = self.config, self.model
         is_deformed = config.density_space == "deformed"
         log_sigma = pose.log_scale if is_deformed else model.gaussians["log_scale"]
-        # Beyond the cameras, a Gaussian may grow with its distance, as the sky must.
-        reach = model.gaussians["position"].norm(dim=0).clamp_min(self.extent)
-        size = log_sigma.amax(0).exp() / reach
+        size = log_sigma.amax(0).exp() / self._reach()
         gradient, sensitivity, views, error = self.totals
         keep = (self._opacity_logit[0] > _logit(_FAINTEST)) & (size < config.prune_above)
         if limit:

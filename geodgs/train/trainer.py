@@ -31,7 +31,6 @@ from geodgs.train.views import Sample, TrainingViews
 
 _COVERAGE_VIEWS = 9
 _GOLDEN = 0.618034
-_SMALLEST_LOG_SCALE = -14  # Adam would flatten a disc for ever, into denormal numbers
 _WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
 
 
@@ -201,11 +200,10 @@ class Trainer:
         """Parameters change too slowly to need this at every step."""
         ends = self.config.steps, self.schedule.total_steps
         if self.steps_done % 20 == 0 or self.steps_done in ends:
+            self.density.limit_sizes()
             for name, rows in self.model.gaussians.items():
                 if name == "blender_sh_rest":
                     rows.detach().clamp_(-1, 1)  # as Cycles does
-                elif name == "log_scale":
-                    rows.detach().clamp_min_(_SMALLEST_LOG_SCALE)
                 elif name.endswith("sh_dc") and self.config.in_gamut:
                     rows.detach().clamp_(-0.55 / SH_DC, 0.6 / SH_DC)
 

@@ -16,6 +16,7 @@ from geodgs.train.footage.tracking import SPACING, Tracks
 
 FARTHEST, _NEAREST = 100.0, 0.4  # normalised units; the sky is put at the farthest
 _BACKDROP = 1.5  # without parallax, the background stands this many times as far as the subject
+_STAGGER = 0.02  # of those distances: at exactly one, each renderer would find another order
 _SHORTEST = 4  # views; a shorter track cannot tell whether it moves
 _DRIFT, _DRIFT_PER_VIEW = 0.6, 0.025  # working px that chained flow wanders on a fixed point
 _FEWEST_IN_A_BODY = 12, 45  # tracks, for a small and for a large main subject
@@ -158,6 +159,7 @@ def lift(
     moving = moves[tracks.track]
     if not has_parallax:
         depth[moving] = CAMERA_DISTANCE / np.linalg.norm(rays.directions[moving], axis=1)
+        depth *= 1 + np.random.default_rng(0).uniform(-_STAGGER, _STAGGER, len(moves))[tracks.track]
     else:
         # Ten times as much parallax as error, for a point at the subject's distance or its own.
         is_sure = leverage * np.maximum(inverse, 0.5 / CAMERA_DISTANCE) > 10 * (miss + 0.15)
