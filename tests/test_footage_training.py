@@ -84,6 +84,20 @@ def test_on_a_tripod_the_subject_stands_at_its_distance_before_the_background(tr
     assert np.median(depth[~mask]) > 5 and score > 26
 
 
+def test_a_tripod_s_background_is_seeded_at_staggered_distances():
+    capture = toy_video(tripod=True)
+    tracks = follow_points(read_pixels(capture.train), Notes(), lambda done: None)
+    cameras = [shot.frame.camera for shot in capture.train]
+    lifted = lift(
+        tracks, cameras, np.zeros(len(tracks.lengths), bool), False, Notes(), lambda done: None
+    )
+    wall = lifted.points[lifted.anchor][~lifted.moves]
+    distances = np.linalg.norm(wall - cameras[0].position, axis=1)
+    assert np.quantile(distances, [0, 0.25, 0.75, 1]) == pytest.approx(
+        [5.88, 5.94, 6.06, 6.12], abs=0.02
+    )
+
+
 def test_exposure_and_a_wrong_pose_are_corrected(train_on):
     capture = toy_video(flicker=0.3)
     true = capture.train[9].frame
@@ -161,3 +175,15 @@ def test_other_tools_captures_train(shared_data, layout):
     for _ in range(200):
         trainer.step()
     assert psnr(over(trainer.preview(), 0.5), truth) > before + 2
+
+
+def test_a_huge_splat_is_cut_down_unless_it_is_as_far_as_the_sky():
+    trainer = toy_trainer(toy_video(), steps=100, track_steps=0.1, grow_from=1)
+    gaussians = trainer.model.gaussians
+    with torch.no_grad():
+        gaussians["position"][:, -2:] = torch.tensor([[0, 2, 0], [0, 100, 0]]).T
+        gaussians["log_scale"][:, -2:] = 0
+    for _ in range(20):
+        trainer.step()
+    near, sky = gaussians["log_scale"].detach()[:, -2:].exp().T
+    assert near.max() == pytest.approx(0.05 * 4.4, rel=0.01) and sky.min() > 0.7

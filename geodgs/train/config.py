@@ -148,7 +148,7 @@ _FAST: dict[str, Any] = {
     "opacity_resets": (),
 }
 
-# A draft has too few rounds of growth for long steps to do harm, and learns faster with them.
+# A draft has too few rounds of growth for long steps to do harm, and scores less with these.
 _LONG = _FAST | {"sh_degree": 2, "sh_degree_every": 0.02, "inherit_step_size": True}
 
 _VIDEO: dict[str, Any] = {
