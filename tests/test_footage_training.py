@@ -175,10 +175,11 @@ def test_other_tools_captures_train(shared_data, layout):
     for _ in range(200):
         trainer.step()
     assert psnr(over(trainer.preview(), 0.5), truth) > before + 2
+    assert (trainer.preview()[3] < 0.5).float().mean() < 0.01  # even where there were no seeds
 
 
 def test_a_huge_splat_is_cut_down_unless_it_is_as_far_as_the_sky():
-    trainer = toy_trainer(toy_video(), steps=100, track_steps=0.1, grow_from=1)
+    trainer = toy_trainer(toy_video(), track_steps=0.01, grow_from=1)
     gaussians = trainer.model.gaussians
     with torch.no_grad():
         gaussians["position"][:, -2:] = torch.tensor([[0, 2, 0], [0, 100, 0]]).T

@@ -272,7 +272,7 @@ def edit_tensor(folder, name, change):
 
 
 DAMAGE = {
-    "upgrade geodgs": lambda f: edit_record(f, version=3),
+    "upgrade geodgs": lambda f: edit_record(f, version=999),
     "another run": lambda f: edit_record(f, id="other"),
     "fps": lambda f: edit_record(f, fps="fast"),
     "not valid JSON": lambda f: (f / "run.json").write_text("{"),

@@ -216,6 +216,10 @@ def make_config(
     if overrides.get("appearance", values.get("appearance")) == "viewer":
         values |= {"shuffle_from": 1, "supersample_from": 1}
     config = validate(TrainConfig, values | dict(overrides), "bad setting")
+    if config.largest_sigma and "largest_sigma" not in overrides:
+        # With fewer steps than a draft, small splats cannot spread over what has no seeds.
+        haste = max(VIDEO_PRESETS["draft"]["steps"] / config.steps, 1)
+        config = config.replace(largest_sigma=config.largest_sigma * haste)
     if preset == "paper" or "network_rate" in overrides:
         return config
     # At a short run's rate, a long one would grow its Gaussians under motion that never settles.
