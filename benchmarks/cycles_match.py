@@ -24,10 +24,10 @@ from blender_harness import BLENDERS, Blender, find_blender_python
 
 from geodgs import load_run
 from geodgs.capture import Frame, load_capture
-from geodgs.image_ops import from_pixels, over
-from geodgs.metrics import psnr
-from geodgs.pictures import comparison, stacked
-from geodgs.run_folder import FOOTAGE_NAME
+from geodgs.evaluate.metrics import psnr
+from geodgs.evaluate.sheets import comparison, stacked
+from geodgs.render.images import from_pixels, over
+from geodgs.run.record import FOOTAGE_NAME
 from geodgs_export.bake import bake
 
 

@@ -32,8 +32,8 @@ from rasterizer import SCENES, milliseconds, sphere_scene  # noqa: E402
 
 from geodgs import LOOKS, Run, evaluate_run, train_run  # noqa: E402
 from geodgs.capture import load_capture  # noqa: E402
-from geodgs.devices import choose_device, device_name, versions  # noqa: E402
 from geodgs.kernels import backend_for  # noqa: E402
+from geodgs.kernels.devices import choose_device, device_name, versions  # noqa: E402
 from geodgs.kernels.pair_room import PairRoom  # noqa: E402
 from geodgs.render import View, rasterize, rasterizer  # noqa: E402
 from geodgs.render.inria import inria_rasterizer  # noqa: E402

@@ -12,9 +12,9 @@ from PIL import Image
 
 from geodgs import Run, load_run
 from geodgs.capture.cameras_file import Cameras
-from geodgs.image_ops import from_pixels, over
-from geodgs.metrics import psnr
-from geodgs.pictures import comparison, save_png, stacked
+from geodgs.evaluate.metrics import psnr
+from geodgs.evaluate.sheets import comparison, save_png, stacked
+from geodgs.render.images import from_pixels, over
 
 TRUTH = Path(__file__).resolve().parents[1] / "examples" / "robot_truth"
 

@@ -24,9 +24,9 @@ from rasterizer import milliseconds
 
 from geodgs import Run, evaluate_run, load_run
 from geodgs.capture import load_capture
-from geodgs.image_ops import from_pixels
-from geodgs.metrics import psnr
-from geodgs.run_folder import FOOTAGE_NAME, MODEL_NAME
+from geodgs.evaluate.metrics import psnr
+from geodgs.render.images import from_pixels
+from geodgs.run.record import FOOTAGE_NAME, MODEL_NAME
 
 
 def subject_psnr(run: Run) -> float | None:

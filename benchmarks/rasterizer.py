@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 from geodgs import LOOKS, Camera, Splats
-from geodgs.metrics import psnr
+from geodgs.evaluate.metrics import psnr
 from geodgs.render import View
 from geodgs.render.rasterizer import blend, project_and_shade
 

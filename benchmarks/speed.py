@@ -154,9 +154,9 @@ def through_the_api(case: Case) -> dict[str, Cost]:
     """Runs in a process of its own, so that one case's memory does not count for the next."""
     import geodgs
     from geodgs.capture import Selection, load_capture
-    from geodgs.capture.normalisation import Normalisation
-    from geodgs.devices import choose_device
-    from geodgs.playback import render_frames
+    from geodgs.capture.centring import find_normalisation
+    from geodgs.evaluate.movies import render_frames
+    from geodgs.kernels.devices import choose_device
     from geodgs.train.config import DEFAULT_PRESET, make_config
     from geodgs.train.setup import new_trainer
     from geodgs_export.bake import bake
@@ -174,7 +174,7 @@ def through_the_api(case: Case) -> dict[str, Cost]:
 
     capture = load_capture(clip, solved, folder / "decoded")
     config = make_config(DEFAULT_PRESET, case.settings | {"steps": 2 * STEPS}, capture)
-    trainer = new_trainer(capture, Normalisation.of(capture), config, choose_device("auto"))
+    trainer = new_trainer(capture, find_normalisation(capture), config, choose_device("auto"))
     for _ in range(2):  # the first group loads the kernels
         seconds, peak = measure(
             lambda: [float(trainer.step()) for _ in range(STEPS)], psutil.Process()

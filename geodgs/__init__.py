@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from geodgs.errors import GeodgsError
 
 if TYPE_CHECKING:
-    from geodgs.camera import Camera
-    from geodgs.evaluation import evaluate_run
-    from geodgs.look import LOOKS
+    from geodgs.evaluate.scores import evaluate_run
+    from geodgs.geometry.camera import Camera
+    from geodgs.geometry.splats import Splats
     from geodgs.render import render_splats
-    from geodgs.run import Run, load_run
-    from geodgs.splats import Splats
-    from geodgs.train.session import train_run
+    from geodgs.render.looks import LOOKS
+    from geodgs.run.playback import Run, load_run
+    from geodgs.train.api import train_run
 
 # Read when torch loads. By default OpenMP's threads spin for so long that training crawls
 # whenever another program, such as Blender, takes one of the cores.
@@ -32,14 +32,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "LOOKS": "look",
-    "Camera": "camera",
-    "Run": "run",
-    "Splats": "splats",
-    "evaluate_run": "evaluation",
-    "load_run": "run",
+    "LOOKS": "render.looks",
+    "Camera": "geometry.camera",
+    "Run": "run.playback",
+    "Splats": "geometry.splats",
+    "evaluate_run": "evaluate.scores",
+    "load_run": "run.playback",
     "render_splats": "render",
-    "train_run": "train.session",
+    "train_run": "train.api",
 }
 
 

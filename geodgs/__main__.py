@@ -1,3 +1,3 @@
-from geodgs.cli import main
+from geodgs.cli.commands import main
 
 main()

@@ -16,4 +16,4 @@ class Progress:
     preview: Path | None = None  # set when this picture has just been written
 
 
-Reporter = Callable[[Progress], None]
+Reporter = Callable[[Progress], None]  # it may raise, to cancel the job

@@ -11,8 +11,8 @@ from PIL import Image
 from capture.synthetic_footage import film as film_room
 from capture.synthetic_footage import pan, write_video
 from geodgs import evaluate_run, train_run
-from geodgs.image_ops import from_pixels
-from geodgs.metrics import psnr
+from geodgs.evaluate.metrics import psnr
+from geodgs.render.images import from_pixels
 from reference import look_at
 from toy_scene import trace
 from trainers import SMALL, film

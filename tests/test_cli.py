@@ -14,8 +14,9 @@ import psutil
 import pytest
 from PIL import Image
 
-from geodgs import cli, load_run
-from geodgs.image_ops import over, to_pixels
+from geodgs import load_run
+from geodgs.cli import commands as cli
+from geodgs.render.images import over, to_pixels
 
 COMMAND = [sys.executable, "-m", "geodgs"]
 SMALL = ["--preset", "draft", "--set", "nodes=40", "--set", "budget=2000", "--device", "cpu"]
@@ -34,7 +35,7 @@ def geodgs(monkeypatch, capsys):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, geodgs.cli; print({'torch', 'numba', 'numpy'} & set(sys.modules))"
+    code = "import sys, geodgs.cli.commands; print({'torch', 'numba', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

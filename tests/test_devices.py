@@ -5,7 +5,9 @@ import sys
 import pytest
 import torch
 
-from geodgs import GeodgsError, devices, self_check
+from geodgs import GeodgsError
+from geodgs.cli import self_check
+from geodgs.kernels import devices
 from geodgs.train.budget import gaussian_budget
 from geodgs.train.config import make_config
 from trainers import toy_video

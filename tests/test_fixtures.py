@@ -11,8 +11,8 @@ from pxr import Usd, UsdVol
 
 from export.staged_run import assert_same_splats, joined
 from geodgs import Splats, evaluate_run, load_run
-from geodgs.info import describe
-from geodgs.run_folder import RunRecord, read_record
+from geodgs.cli.info import describe
+from geodgs.run.record import RunRecord, read_record
 from geodgs.train.config import TrainConfig
 from geodgs_export.bake import bake
 from geodgs_export.manifest import Manifest

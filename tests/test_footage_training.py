@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 
 from geodgs import LOOKS, evaluate_run, load_run, render_splats, train_run
-from geodgs.capture import Shot
-from geodgs.capture.normalisation import Normalisation
+from geodgs.capture import FrameImage
+from geodgs.capture.centring import find_normalisation
 from geodgs.capture.types import read_pixels
-from geodgs.image_ops import over
-from geodgs.metrics import psnr
-from geodgs.notes import Notes
-from geodgs.train.footage.lifting import lift
-from geodgs.train.footage.tracking import follow_points
+from geodgs.evaluate.metrics import psnr
+from geodgs.io.cache import StageCache
+from geodgs.priors.depth import lift
+from geodgs.priors.tracks import follow_points
+from geodgs.render.images import over
 from trainers import DISC_RADIUS, SMALL, WALL_Y, disc_centre, film, toy_trainer, toy_video
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "robot.mp4"
@@ -25,10 +25,10 @@ EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "robot.mp4"
 
 def test_tracks_tell_the_disc_from_the_wall_and_measure_the_wall():
     capture = toy_video()
-    tracks = follow_points(read_pixels(capture.train), Notes(), lambda done: None)
+    tracks = follow_points(read_pixels(capture.train), StageCache(), lambda done: None)
     cameras = [shot.frame.camera for shot in capture.train]
     lifted = lift(
-        tracks, cameras, np.zeros(len(tracks.lengths), bool), True, Notes(), lambda done: None
+        tracks, cameras, np.zeros(len(tracks.lengths), bool), True, StageCache(), lambda done: None
     )
     masks = np.array([shot.subject(0, 0) for shot in toy_video(masks=True).train])
     on_disc = masks[tracks.view, *tracks.xy.T[::-1].astype(int)] > 0
@@ -86,10 +86,10 @@ def test_on_a_tripod_the_subject_stands_at_its_distance_before_the_background(tr
 
 def test_a_tripod_s_background_is_seeded_at_staggered_distances():
     capture = toy_video(tripod=True)
-    tracks = follow_points(read_pixels(capture.train), Notes(), lambda done: None)
+    tracks = follow_points(read_pixels(capture.train), StageCache(), lambda done: None)
     cameras = [shot.frame.camera for shot in capture.train]
     lifted = lift(
-        tracks, cameras, np.zeros(len(tracks.lengths), bool), False, Notes(), lambda done: None
+        tracks, cameras, np.zeros(len(tracks.lengths), bool), False, StageCache(), lambda done: None
     )
     wall = lifted.points[lifted.anchor][~lifted.moves]
     distances = np.linalg.norm(wall - cameras[0].position, axis=1)
@@ -128,7 +128,9 @@ def test_held_out_pixels_never_reach_training():
         raise AssertionError("a held-out picture was read")
 
     capture = toy_video(masks=True)
-    capture = replace(capture, test=[Shot(shot.frame, refuse, refuse) for shot in capture.test])
+    capture = replace(
+        capture, test=[FrameImage(shot.frame, refuse, refuse) for shot in capture.test]
+    )
     trainer = toy_trainer(capture, steps=16)
     assert (
         torch.stack([trainer.step() for _ in range(trainer.schedule.total_steps)]).isfinite().all()
@@ -137,7 +139,9 @@ def test_held_out_pixels_never_reach_training():
 
 def test_a_clip_in_which_nothing_moves_trains_as_static(train_on):
     capture = toy_video()
-    shots = [Shot(s.frame, lambda w, h, s=s: film(s.frame.camera, 9)[0]) for s in capture.train]
+    shots = [
+        FrameImage(s.frame, lambda w, h, s=s: film(s.frame.camera, 9)[0]) for s in capture.train
+    ]
     run, score = train_on(
         replace(capture, train=shots[:9] + shots[10:], test=[shots[9]]), steps=200
     )
@@ -148,7 +152,7 @@ def test_the_frame_that_training_works_in_does_not_depend_on_stray_points():
     capture = toy_video()
     wall = np.random.default_rng(0).uniform([-2, WALL_Y, -2], [2, WALL_Y, 2], (500, 3))
     scales = [
-        Normalisation.of(replace(capture, points=p)).scale
+        find_normalisation(replace(capture, points=p)).scale
         for p in (wall, [*wall, *wall[:9] * 1e4] * np.ones(3))
     ]
     assert scales[0] == pytest.approx(4.6 / 4, rel=0.08) and scales[1] == pytest.approx(

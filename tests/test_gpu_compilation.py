@@ -13,7 +13,7 @@ import torch
 
 from geodgs import LOOKS, load_run, render_splats
 from geodgs.kernels import cpu, forced_backend
-from geodgs.ssim import local_means
+from geodgs.render.ssim import local_means
 from reference import look_at, random_splats
 from trainers import toy_trainer, toy_video
 

@@ -9,14 +9,17 @@ import torch
 
 from capture.synthetic_footage import arc, film, poses_of, write_cameras, write_video
 from geodgs import train_run
-from geodgs.capture import Selection, footage, load_capture
+from geodgs.capture import Selection, load_capture
 from geodgs.capture import solve as solver
-from geodgs.capture.normalisation import Normalisation
+from geodgs.capture.centring import find_normalisation
+from geodgs.capture.footage import prepare as footage
 from geodgs.capture.solve import flow, matching
-from geodgs.notes import Notes
+from geodgs.io.cache import StageCache
+from geodgs.priors import depth as lifting
+from geodgs.priors import tracks as tracking
 from geodgs.train.config import make_config
-from geodgs.train.footage import first_motion, lifting, tracking
 from geodgs.train.setup import new_trainer
+from geodgs.train.start import first_motion
 from trainers import SMALL, toy_video
 
 
@@ -107,7 +110,7 @@ def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkey
     config = make_config("draft", SMALL | {"steps": 32, "track_steps": 1, "budget": 500}, capture)
 
     def first_model(report, folder=tmp_path):
-        given = capture, Normalisation.of(capture), config, torch.device("cpu")
+        given = capture, find_normalisation(capture), config, torch.device("cpu")
         return new_trainer(*given, lambda p: report(p.stage, p.step, p.total), folder).model
 
     whole = first_model(lambda *_: None, None)
@@ -131,14 +134,14 @@ def test_a_run_keeps_no_notes_once_it_has_a_model(tmp_path):
 
 
 def test_a_damaged_or_pickled_note_is_worked_out_again(tmp_path):
-    notes = Notes(tmp_path)
-    notes.remember(lambda: {"x": 1}, "a")
+    cache = StageCache(tmp_path)
+    cache.remember(lambda: {"x": 1}, "a")
     (path,) = tmp_path.iterdir()
-    assert notes.remember(lambda: {"x": 2}, "a")["x"] == 1
+    assert cache.remember(lambda: {"x": 2}, "a")["x"] == 1
     path.write_bytes(path.read_bytes()[:50])
-    assert notes.remember(lambda: {"x": 3}, "a")["x"] == 3
+    assert cache.remember(lambda: {"x": 3}, "a")["x"] == 3
     np.savez(path, x=np.array([{}]))
-    assert notes.remember(lambda: {"x": 4}, "a")["x"] == 4
+    assert cache.remember(lambda: {"x": 4}, "a")["x"] == 4
     (tmp_path / "mine.npz").touch()
-    notes.discard()
+    cache.discard()
     assert [path.name for path in tmp_path.iterdir()] == ["mine.npz"]

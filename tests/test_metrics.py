@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from geodgs import LOOKS, metrics
+from geodgs import LOOKS
+from geodgs.evaluate import metrics
 from geodgs.render import Rendering
 from geodgs.train.losses import outline_error, photometric_error
 

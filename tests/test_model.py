@@ -6,11 +6,12 @@ import torch
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from geodgs.model import rotations, voxels
+from geodgs.geometry import rotations
+from geodgs.model import voxels
 from geodgs.model.corrections import Corrections
 from geodgs.model.scene import SceneModel, gaussian_rows
 from geodgs.render import View
-from geodgs.run import cubic_weights
+from geodgs.run.playback import cubic_weights
 from geodgs.train.config import make_config
 from geodgs.train.density import DensityControl, child_positions
 from geodgs.train.optimiser import Optimiser

@@ -13,9 +13,11 @@ from PIL import EpsImagePlugin, Image
 from safetensors.torch import load_file, save_file
 
 from capture.synthetic_footage import numbered, write_cameras, write_images, write_video
-from geodgs import GeodgsError, cli, evaluate_run, limits, load_run, train_run
-from geodgs.capture import load_capture, nerfies
-from geodgs.info import describe
+from geodgs import GeodgsError, evaluate_run, limits, load_run, train_run
+from geodgs.capture import load_capture
+from geodgs.capture.datasets import nerfies
+from geodgs.cli import commands as cli
+from geodgs.cli.info import describe
 from geodgs_export.bake import bake
 from geodgs_export.ply import read_ply
 from trainers import SMALL

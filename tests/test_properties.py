@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 from export.staged_run import make_splats, storable_splats
 from geodgs import Camera, GeodgsError, render_splats
 from geodgs.capture import Distortion
-from geodgs.frame_range import select_frames
-from geodgs.model import rotations
+from geodgs.geometry import rotations
+from geodgs.io.frame_range import select_frames
 
 seeds = pytest.mark.parametrize("seed", range(5))
 

@@ -9,8 +9,8 @@ import reference
 from geodgs import LOOKS, Splats, render_splats
 from geodgs.kernels import forced_backend
 from geodgs.kernels.pair_room import PairRoom
-from geodgs.look import Look, ScreenFilter
 from geodgs.render import View, rasterize
+from geodgs.render.looks import Look, ScreenFilter
 from geodgs.render.rasterizer import project_and_shade
 from reference import look_at, random_splats, rotation_matrices
 

@@ -18,9 +18,9 @@ from PIL import Image
 from capture.synthetic_footage import numbered, write_cameras, write_images
 from geodgs import GeodgsError, load_run, train_run
 from geodgs.capture import Selection, load_capture
-from geodgs.capture.normalisation import Normalisation
-from geodgs.notes import Notes
-from geodgs.playback import render_frames
+from geodgs.capture.centring import find_normalisation
+from geodgs.evaluate.movies import render_frames
+from geodgs.io.cache import StageCache
 from geodgs.train import loop, picture_store
 from geodgs.train.trainer import Trainer
 from geodgs.train.views import TrainingViews
@@ -176,7 +176,7 @@ def test_a_step_reads_its_picture_once_unless_the_device_holds_it(resident, read
     capture, read = toy_video(frames=8), Mock(return_value=np.full((4, 80, 80), 255, np.uint8))
     frames, pictures = [shot.frame for shot in capture.train], picture_store.LazyArrays(7, read)
     views = TrainingViews(
-        frames, pictures, Normalisation.of(capture), torch.device("cpu"), resident
+        frames, pictures, find_normalisation(capture), torch.device("cpu"), resident
     )
     read.reset_mock()
     assert views.sample(3).truth.min() == 1 and read.call_count == reads
@@ -228,7 +228,9 @@ def test_pictures_left_on_disk_give_way_to_edited_ones(tmp_path, monkeypatch, is
         for path in edited.iterdir():
             Image.new("RGB", Image.open(path).size, (grey,) * 3).save(path)
         capture = load_capture(source, chosen, tmp_path / "footage")
-        store = picture_store.PictureStore(capture, False, Notes(tmp_path / "n"), lambda _: None)
+        store = picture_store.PictureStore(
+            capture, False, StageCache(tmp_path / "n"), lambda _: None
+        )
         assert all((pixels[..., :3] == grey).all() for pixels in store.pixels)
         assert len(list((tmp_path / "n").iterdir())) == 6
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter, map_coordinates
 
-from geodgs.capture import Capture, Frame, Shot, load_capture
-from geodgs.capture.normalisation import Normalisation
+from geodgs.capture import Capture, Frame, FrameImage, load_capture
+from geodgs.capture.centring import find_normalisation
 from geodgs.train.config import make_config
 from geodgs.train.setup import new_trainer
 from reference import look_at
@@ -25,7 +25,7 @@ def toy_trainer(source, preset="draft", device="cpu", scratch=None, **settings):
     config = make_config(
         preset, SMALL | ({} if preset == "paper" else {"budget": 2500}) | settings, capture
     )
-    given = capture, Normalisation.of(capture), config, torch.device(device)
+    given = capture, find_normalisation(capture), config, torch.device(device)
     return new_trainer(*given, scratch=scratch)
 
 
@@ -60,7 +60,7 @@ def toy_video(masks=False, tripod=False, flicker=0.0, frames=24):
         rgba, mask = film(camera, t, 1 + flicker * (t - 0.5))
         frame = Frame(source_index=i, time=i / 24, camera=camera)
         shots.append(
-            Shot(frame, lambda w, h, a=rgba: a, (lambda w, h, a=mask: a) if masks else None)
+            FrameImage(frame, lambda w, h, a=rgba: a, (lambda w, h, a=mask: a) if masks else None)
         )
     return Capture(
         [shot.frame for shot in shots],

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from geodgs.look import Target
-from geodgs.model.rotations import rotation_matrix
+from geodgs.geometry.rotations import rotation_matrix
+from geodgs.geometry.splats import Splats
+from geodgs.render.looks import Target
 from geodgs.render.shading import sh_basis
-from geodgs.splats import Splats
 from geodgs_export.layers import FileFormat
 from geodgs_export.manifest import Up
 

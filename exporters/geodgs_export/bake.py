@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from geodgs.errors import GeodgsError
-from geodgs.files import Record, refuse_link, validate
-from geodgs.frame_range import select_frames
-from geodgs.look import LOOKS, Target
+from geodgs.geometry.splats import Splats
+from geodgs.io.files import Record, refuse_link, validate
+from geodgs.io.frame_range import select_frames
 from geodgs.progress import Progress, Reporter
-from geodgs.run import Run
-from geodgs.splats import Splats
+from geodgs.render.looks import LOOKS, Target
+from geodgs.run.playback import Run
 from geodgs_export import axes
-from geodgs_export.encoding import Encoder
 from geodgs_export.folder import BakeFolder, claim
+from geodgs_export.formats.encoding import Encoder
+from geodgs_export.formats.spz import SpzEncoder
 from geodgs_export.harmonics import with_degree
 from geodgs_export.layers import FileFormat, Layering, Part, divide
 from geodgs_export.manifest import NUMBER, Axes, BakedFrame, Lens, Manifest, RunName, file_name
 from geodgs_export.ply import PlyEncoder
-from geodgs_export.spz import SpzEncoder
 from geodgs_export.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def bake(
     encoders: _Encoders = {part.layer(file_format).files: (part, encoder(part)) for part in parts}
     proxies = []
     if proxy:
-        from geodgs_export.proxy import make_proxies
+        from geodgs_export.proxy.meshes import make_proxies
 
         solids = divide("split" if layering == "merged" else layering, run, len(middle))
         proxies = make_proxies(
@@ -112,7 +112,12 @@ def bake(
         lens=lens,
         proxies=[mesh.files for mesh in proxies],
         frames=[
-            BakedFrame(index=index, **dict(frame) | {"camera": frame.camera.turned(turn)})
+            BakedFrame(
+                index=index,
+                source_index=frame.source_index,
+                time=frame.time,
+                camera=frame.camera.turned(turn),
+            )
             for index, (frame, _) in chosen.items()
         ],
     )
@@ -144,7 +149,7 @@ def _write_files(
             folder.write(files, encoder.encode(middle[part.rows]))
     with ExitStack() as stack:
         if manifest.usd:
-            from geodgs_export.usd import usd_writer
+            from geodgs_export.formats.usd import usd_writer
 
             path = stack.enter_context(folder.adding(manifest.usd))
             add_to_usd = stack.enter_context(usd_writer(path, manifest, parts, middle))

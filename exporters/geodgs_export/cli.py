@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from geodgs.console import DeviceOption, ProgressOption, console, run_command
+from geodgs.cli.console import DeviceOption, ProgressOption, console, run_command
 from geodgs.errors import GeodgsError
 from geodgs.progress import Progress
 
@@ -20,7 +20,7 @@ class _Stopped(Exception):
 
 
 def _default_run() -> Path:
-    from geodgs.run_folder import MODEL_NAME, is_run
+    from geodgs.run.record import MODEL_NAME, is_run
 
     if is_run(Path()):
         return Path()
@@ -78,7 +78,7 @@ def export(
             run = _default_run()
             _log.info("Baking %s", run.resolve())
         from geodgs import load_run
-        from geodgs.files import refuse_link
+        from geodgs.io.files import refuse_link
         from geodgs_export.bake import bake
 
         output = output or refuse_link(run / ("bake" if target == "blender" else "bake-viewer"))

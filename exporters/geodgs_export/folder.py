@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from geodgs.errors import GeodgsError
-from geodgs.files import LOCK_NAME, atomic_path, refuse_link, remove_partials
-from geodgs_export.encoding import Chunks
+from geodgs.io.files import LOCK_NAME, atomic_path, refuse_link, remove_partials
+from geodgs_export.formats.encoding import Chunks
 from geodgs_export.manifest import MANIFEST_NAME, Manifest
 
 

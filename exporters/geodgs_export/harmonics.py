@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch.nn import functional
 
-from geodgs.camera import Camera
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.splats import Splats
 from geodgs.render.shading import SH_DC, sh_basis
-from geodgs.splats import Splats
 
 _VIEWS = 32
 

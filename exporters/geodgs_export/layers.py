@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from geodgs.errors import GeodgsError
-from geodgs.run import Run
+from geodgs.run.playback import Run
 from geodgs_export.manifest import NUMBER, Layer
 
 Layering = Literal["merged", "split", "subject"]

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from scipy.interpolate import RectBivariateSpline
 
-from geodgs.capture.lens import Distortion
+from geodgs.geometry.lens import Distortion
 
 _SAMPLES = 65  # a side; a lens is smooth enough to interpolate between them
 _MAX_OVERSCAN = 3

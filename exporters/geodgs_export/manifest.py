@@ -4,11 +4,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from geodgs.camera import Camera
-from geodgs.capture.lens import Distortion
-from geodgs.files import Document, Record
-from geodgs.info import BAKE_FORMAT, BAKE_VERSION
-from geodgs.look import ScreenFilter, Target
+from geodgs.cli.info import BAKE_FORMAT, BAKE_VERSION
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.lens import Distortion
+from geodgs.io.files import Document, Record
+from geodgs.render.looks import ScreenFilter, Target
 
 MANIFEST_NAME = "manifest.json"
 NUMBER = "####"

@@ -9,10 +9,10 @@ import torch
 from plyfile import PlyData, PlyElement
 
 from geodgs.errors import GeodgsError
-from geodgs.files import atomic_path
-from geodgs.ply_table import read_vertices
-from geodgs.splats import Splats
-from geodgs_export.encoding import Chunks, require_finite
+from geodgs.geometry.splats import Splats
+from geodgs.io.files import atomic_path
+from geodgs.io.ply_table import read_vertices
+from geodgs_export.formats.encoding import Chunks, require_finite
 
 
 def _properties(sh_rest_rows: int) -> dict[str, list[str]]:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
-from geodgs.camera import Camera
 from geodgs.capture import Frame
 from geodgs.errors import GeodgsError
+from geodgs.geometry.camera import Camera
 from geodgs.limits import require_within
 
 _CUT_DEGREES = 30  # cameras further apart than this are separate views, not a path

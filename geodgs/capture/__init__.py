@@ -5,21 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
-from geodgs.capture.cache import load_footage
-from geodgs.capture.dataset import to_capture
-from geodgs.capture.lens import Distortion
+from geodgs.capture.datasets.dataset import to_capture
+from geodgs.capture.footage.load import load_footage
 from geodgs.capture.points import colours_seen, plausible
 from geodgs.capture.selection import select
 from geodgs.capture.sources import describe_source, read_dataset, source_fingerprint
-from geodgs.capture.types import Capture, Frame, Report, Selection, Shot
+from geodgs.capture.types import Capture, Frame, FrameImage, Selection
 from geodgs.errors import GeodgsError
+from geodgs.geometry.lens import Distortion
+from geodgs.progress import Reporter
 
 __all__ = [
     "Capture",
     "Distortion",
     "Frame",
+    "FrameImage",
     "Selection",
-    "Shot",
     "describe_source",
     "load_capture",
     "source_fingerprint",
@@ -41,7 +42,7 @@ def load_capture(
     source: Path,
     selection: Selection | None = None,
     workspace: Path | None = None,
-    report: Report | None = None,
+    report: Reporter | None = None,
 ) -> Capture:
     """`workspace` keeps what footage is decoded and solved into; posed datasets need none."""
     selection = selection or Selection()

@@ -5,8 +5,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from geodgs.capture.lens import Distortion
-from geodgs.files import Document, Record
+from geodgs.geometry.lens import Distortion
+from geodgs.io.files import Document, Record
 
 
 def _rigid(rows: list[tuple[float, ...]]) -> list[tuple[float, ...]]:

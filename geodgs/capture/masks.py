@@ -6,8 +6,8 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from geodgs.capture.images import image_size, list_images, read_rgba, resized
 from geodgs.errors import GeodgsError
+from geodgs.io.images import image_size, list_images, read_rgba, resized
 
 
 def find_masks(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from geodgs.capture.types import Shot
+from geodgs.capture.types import FrameImage
 
 _FARTHEST = 30  # times the median distance from the cameras
 _COLOUR_VIEWS = 9
@@ -19,16 +19,16 @@ def plausible(points: np.ndarray, eyes: np.ndarray) -> np.ndarray:
     )
 
 
-def colours_seen(points: np.ndarray, shots: Sequence[Shot]) -> np.ndarray:
+def colours_seen(points: np.ndarray, images: Sequence[FrameImage]) -> np.ndarray:
     """(N, 3) in 0..1: each point's median over a few shots, which outvotes what passes in front."""
     samples = []
-    for shot in shots[:: -(-len(shots) // _COLOUR_VIEWS)]:
-        camera = shot.frame.camera
+    for image in images[:: -(-len(images) // _COLOUR_VIEWS)]:
+        camera = image.frame.camera
         x, y, z = camera.world_to_camera[:3] @ np.c_[points, np.ones(len(points))].T
         depth = np.maximum(z, 1e-12)
         u, v = x / depth * camera.fx + camera.cx, y / depth * camera.fy + camera.cy
         seen = (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
         colours = np.ma.masked_all((len(points), 3))
-        colours[seen] = shot.pixels()[v[seen].astype(int), u[seen].astype(int), :3] / 255
+        colours[seen] = image.pixels()[v[seen].astype(int), u[seen].astype(int), :3] / 255
         samples.append(colours)
     return np.ma.median(np.ma.stack(samples), axis=0).filled(0.5)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from geodgs.capture.images import fit_within
 from geodgs.capture.types import Capture, Frame, Selection
-from geodgs.frame_range import select_frames
+from geodgs.io.frame_range import select_frames
+from geodgs.io.images import fit_within
 
 
 def select(capture: Capture, selection: Selection) -> Capture:
@@ -20,14 +20,14 @@ def select(capture: Capture, selection: Selection) -> Capture:
     indices = select_frames(selection.frames, len(capture.frames))
     frames = [capture.frames[i] for i in indices]
     chosen = {moment(frame) for frame in frames}
-    train = [shot for shot in capture.train if moment(shot.frame) in chosen]
+    train = [image for image in capture.train if moment(image.frame) in chosen]
     test = capture.test
     if len(frames) < len(capture.frames):
-        test = [shot for shot in test if frames[0].time <= shot.frame.time <= frames[-1].time]
+        test = [image for image in test if frames[0].time <= image.frame.time <= frames[-1].time]
     if selection.holdout:
         held = {moment(frame) for frame in frames[selection.holdout // 2 :: selection.holdout]}
-        test = [shot for shot in train if moment(shot.frame) in held]
-        train = [shot for shot in train if moment(shot.frame) not in held]
-    train, test = ([replace(s, frame=shrink(s.frame)) for s in shots] for shots in (train, test))
+        test = [image for image in train if moment(image.frame) in held]
+        train = [image for image in train if moment(image.frame) not in held]
+    train, test = ([replace(s, frame=shrink(s.frame)) for s in images] for images in (train, test))
     frames = [shrink(frame) for frame in frames]
     return replace(capture, frames=frames, train=train, test=test, fps=capture.fps / indices.step)

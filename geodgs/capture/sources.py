@@ -4,14 +4,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from geodgs.capture.cache import content_name, open_clip
-from geodgs.capture.colmap import find_models, read_colmap
-from geodgs.capture.dataset import Dataset
-from geodgs.capture.fingerprint import fingerprint
-from geodgs.capture.images import image_size, list_images
-from geodgs.capture.nerfies import DATASET_FILE, read_nerfies
-from geodgs.capture.transforms import SINGLE_FILE, TRAIN_FILE, read_transforms
+from geodgs.capture.datasets.colmap import find_models, read_colmap
+from geodgs.capture.datasets.dataset import Dataset
+from geodgs.capture.datasets.nerfies import DATASET_FILE, read_nerfies
+from geodgs.capture.datasets.transforms import SINGLE_FILE, TRAIN_FILE, read_transforms
+from geodgs.capture.footage.load import content_name, open_clip
 from geodgs.errors import GeodgsError
+from geodgs.io.fingerprint import fingerprint
+from geodgs.io.images import image_size, list_images
 
 
 def read_dataset(source: Path) -> tuple[str, Dataset] | None:

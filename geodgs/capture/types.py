@@ -8,9 +8,9 @@ from typing import Annotated, Literal, TypeVar
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from geodgs.camera import Camera
-from geodgs.capture.lens import Distortion
-from geodgs.files import Record
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.lens import Distortion
+from geodgs.io.files import Record
 
 Result = TypeVar("Result")
 _READ_AHEAD = 16
@@ -18,7 +18,6 @@ SUBJECT_DISTANCE = 4.0  # from the cameras, in a world that geodgs solved
 
 # "posed" came with its cameras and keeps its world frame; geodgs solved the others.
 CameraMotion = Literal["posed", "moving", "pan", "fixed"]
-Report = Callable[[str, int, int], None]  # (stage, done, total); it may raise to cancel
 Decoder = Callable[[int, int], np.ndarray]  # (width, height) -> pixels at that size
 
 
@@ -37,10 +36,11 @@ class Frame(Record):
     source_index: int  # its place in the source, before any range was chosen
     time: float  # seconds
     camera: Camera
+    camera_id: int = 0  # which of the source's physical cameras took it
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class FrameImage:
     """A frame with its picture."""
 
     frame: Frame
@@ -52,15 +52,17 @@ class Shot:
         return self.decode(self.frame.camera.width, self.frame.camera.height)
 
 
-def read_ahead(decode: Callable[[Shot], Result], shots: Sequence[Shot]) -> Iterator[Result]:
+def read_ahead(
+    decode: Callable[[FrameImage], Result], images: Sequence[FrameImage]
+) -> Iterator[Result]:
     """Decodes on several threads, and holds only a few pictures at a time."""
     with ThreadPoolExecutor() as pool:
-        for start in range(0, len(shots), _READ_AHEAD):
-            yield from pool.map(decode, shots[start : start + _READ_AHEAD])
+        for start in range(0, len(images), _READ_AHEAD):
+            yield from pool.map(decode, images[start : start + _READ_AHEAD])
 
 
-def read_pixels(shots: Sequence[Shot]) -> Iterator[np.ndarray]:
-    return read_ahead(Shot.pixels, shots)
+def read_pixels(images: Sequence[FrameImage]) -> Iterator[np.ndarray]:
+    return read_ahead(FrameImage.pixels, images)
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ class Capture:
     """Everything is in the source's own world frame, and in order of time."""
 
     frames: list[Frame]  # the timeline: one for each moment, whether or not it is trained on
-    train: list[Shot]
-    test: list[Shot]
+    train: list[FrameImage]
+    test: list[FrameImage]
     fps: float
     points: np.ndarray | None = None  # (N, 3) float64 seeds on what stands still
     point_colours: np.ndarray | None = None  # (N, 3) sRGB, 0..1

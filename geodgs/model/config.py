@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from geodgs.files import Record
-from geodgs.look import LOOKS, Look, Order, Target
+from geodgs.io.files import Record
+from geodgs.limits import require_within
+from geodgs.render.looks import LOOKS, Look, Order, Target
 
 
 class ModelConfig(Record):
@@ -36,3 +37,11 @@ class ModelConfig(Record):
         """The rules that this model's appearance for `target` is fitted to."""
         look = LOOKS[target]
         return look.replace(order=self.blender_order) if target == "blender" else look
+
+
+def require_small_network(config: ModelConfig, owner: object) -> None:
+    """From a generous estimate, since counting the weights would take building them."""
+    inputs = config.feature_width + 6 * config.position_octaves + 2 * config.time_octaves
+    width = max(config.decoder_width, inputs, 256)
+    convolutions = sum(200 * max(channels, 32) ** 2 for channels in config.unet_widths)
+    require_within((config.decoder_layers + 8) * width**2 + convolutions, "weights", owner)

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from geodgs.camera import Camera
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.rotations import plus, rotation_matrix, times
 from geodgs.kernels.fused import Rows, fused
-from geodgs.model.rotations import plus, rotation_matrix, times
 
 
 @fused

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from geodgs.geometry.rotations import IDENTITY
 from geodgs.kernels.fused import Lookup
 from geodgs.model import motion, voxels
 from geodgs.model.config import ModelConfig
 from geodgs.model.networks import Decoder, Encoder
-from geodgs.model.rotations import IDENTITY
 from geodgs.model.unet import VoxelPyramid
 
 _RIGID_NEIGHBOURS = 6
 
 
-class Pose(NamedTuple):
+class Deformed(NamedTuple):
     """The Gaussians' geometry at one time, with what the losses on motion need."""
 
     position: Tensor
@@ -86,19 +86,21 @@ class Deformation(nn.Module):
             gaussians["position"].detach().T, self.binding[0], centres, self.pyramid
         )
 
-    def forward(self, gaussians: Mapping[str, Tensor], features: Tensor, decoded: Tensor) -> Pose:
+    def forward(
+        self, gaussians: Mapping[str, Tensor], features: Tensor, decoded: Tensor
+    ) -> Deformed:
         """`decoded` is the decoder's output, or a mix of its outputs at several times."""
         canonical = gaussians["position"], gaussians["rotation"], gaussians["log_scale"]
         if not self.on_nodes:
             position, rotation, log_scale = motion.move_each(*canonical, decoded)
-            return Pose(position, rotation, log_scale, decoded[:3], decoded[3:6])
+            return Deformed(position, rotation, log_scale, decoded[:3], decoded[3:6])
         influence = self.influence.weight @ features.T
         (nodes,) = motion.node_table(self.centres, decoded, influence, self.voxel_size)
         lookup = Lookup(nodes.T, self.binding)
         position, rotation, log_scale = motion.follow_nodes(
             *canonical, gaussians["anchor_offset"], lookup
         )
-        return Pose(position, rotation, log_scale, decoded[:3], decoded[3:6], nodes)
+        return Deformed(position, rotation, log_scale, decoded[:3], decoded[3:6], nodes)
 
     def strain(self, nodes: Tensor) -> Tensor:
         """Zero, near enough, where neighbouring nodes move as one rigid body."""

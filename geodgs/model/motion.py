@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from geodgs.geometry.rotations import dot, minus, plus, rotated, rotation_matrix, times
 from geodgs.kernels.fused import Rows, fused
-from geodgs.model.rotations import dot, minus, plus, rotated, rotation_matrix, times
 
 
 @fused

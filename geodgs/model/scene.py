@@ -6,13 +6,13 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from geodgs.geometry.rotations import IDENTITY, first_columns, plus, rotation_matrix, times
+from geodgs.geometry.splats import Splats
 from geodgs.kernels.fused import Rows, fused
-from geodgs.look import LOOKS, Target
 from geodgs.model.config import ModelConfig
 from geodgs.model.corrections import Corrections
-from geodgs.model.deformation import Deformation, Pose
-from geodgs.model.rotations import IDENTITY, first_columns, plus, rotation_matrix, times
-from geodgs.splats import Splats
+from geodgs.model.deformation import Deformation, Deformed
+from geodgs.render.looks import LOOKS, Target
 
 GEOMETRY = ("position", "rotation", "log_scale")
 APPEARANCE = ("opacity_logit", "sh_dc", "sh_rest")
@@ -149,12 +149,12 @@ class SceneModel(nn.Module):
         """What `pose` needs that is the same at all times."""
         return self.field.encode(self._layers()[0]) if self.field else None
 
-    def pose(self, features: Tensor | None, t: Tensor) -> Pose:
+    def pose(self, features: Tensor | None, t: Tensor) -> Deformed:
         return self.moved(features, self.field.decoder(features, t) if self.field else None)
 
-    def moved(self, features: Tensor | None, decoded: Tensor | None) -> Pose:
+    def moved(self, features: Tensor | None, decoded: Tensor | None) -> Deformed:
         if self.field is None:
-            return Pose(*(self.gaussians[name] for name in GEOMETRY))
+            return Deformed(*(self.gaussians[name] for name in GEOMETRY))
         moving, still = self._layers()
         pose = self.field(moving, features, decoded)
         if not still:
@@ -169,7 +169,7 @@ class SceneModel(nn.Module):
     def has_appearance(self, target: Target) -> bool:
         return f"{target}_sh_dc" in self.gaussians
 
-    def splats(self, pose: Pose, target: Target) -> Splats:
+    def splats(self, pose: Deformed, target: Target) -> Splats:
         """Until the second appearance is fitted, at the end of training, the first stands in."""
         target = target if self.has_appearance(target) else self.config.appearance
         appearance = (self.gaussians[f"{target}_{name}"] for name in APPEARANCE)

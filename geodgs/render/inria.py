@@ -6,10 +6,10 @@ import torch
 from torch.nn import functional
 
 from geodgs.errors import GeodgsError
-from geodgs.look import LOOKS, Look
+from geodgs.geometry.splats import Splats
+from geodgs.render.looks import LOOKS, Look
 from geodgs.render.rasterizer import Rendering, project_and_shade
 from geodgs.render.view import View
-from geodgs.splats import Splats
 
 
 def load_inria() -> Any:

@@ -2,9 +2,9 @@
 
 import math
 
+from geodgs.geometry.rotations import cross, dot, minus, normalised, rotation_matrix, times
 from geodgs.kernels import ALPHA_MIN
 from geodgs.kernels.fused import Rows, fused
-from geodgs.model.rotations import cross, dot, minus, normalised, rotation_matrix, times
 
 _LOG2_E = 1 / math.log(2)
 

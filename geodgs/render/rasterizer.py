@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from geodgs.camera import Camera
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.splats import Splats
 from geodgs.kernels import CHANNELS, Backend, backend_for
 from geodgs.kernels.fused import Rows, fused
 from geodgs.kernels.pair_room import PairRoom
-from geodgs.look import LOOKS, Look
+from geodgs.render.looks import LOOKS, Look
 from geodgs.render.projection import project
 from geodgs.render.shading import shade, straight_srgb
 from geodgs.render.view import View
-from geodgs.splats import Splats
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor
 
+from geodgs.geometry.rotations import dot, normalised, plus
 from geodgs.kernels.fused import Rows, fused
-from geodgs.model.rotations import dot, normalised, plus
 
 SH_DC = 0.5 / math.sqrt(math.pi)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from geodgs.camera import Camera
+from geodgs.geometry.camera import Camera
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
 

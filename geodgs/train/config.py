@@ -8,8 +8,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from geodgs.capture import Capture
 from geodgs.errors import GeodgsError
-from geodgs.files import validate
-from geodgs.model.config import ModelConfig
+from geodgs.io.files import validate
+from geodgs.limits import require_within
+from geodgs.model.config import ModelConfig, require_small_network
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -96,6 +97,18 @@ class TrainConfig(ModelConfig):
     rasterizer: Literal["geodgs", "inria"] = "geodgs"
     mixed_precision: bool = True  # on a GPU
     compile: bool = False  # torch.compile for the decoder
+
+    def settings(self) -> dict[str, Any]:
+        """As JSON values, by the flat names that `--set` takes."""
+        return self.model_dump(mode="json")
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any], origin: object) -> "TrainConfig":
+        config = validate(cls, settings, origin)
+        require_within(config.steps * (1 + config.track_steps), "steps", origin)
+        require_within(config.random_seeds or 0, "Gaussians", origin)
+        require_small_network(config, origin)
+        return config
 
 
 _FAST: dict[str, Any] = {
@@ -215,7 +228,7 @@ def make_config(
         values["appearance"] = "viewer"  # it has only the classic screen filter
     if overrides.get("appearance", values.get("appearance")) == "viewer":
         values |= {"shuffle_from": 1, "supersample_from": 1}
-    config = validate(TrainConfig, values | dict(overrides), "bad setting")
+    config = TrainConfig.from_settings(values | dict(overrides), "bad setting")
     if config.largest_sigma and "largest_sigma" not in overrides:
         # With fewer steps than a draft, small splats cannot spread over what has no seeds.
         haste = max(VIDEO_PRESETS["draft"]["steps"] / config.steps, 1)

@@ -6,9 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from geodgs.geometry.rotations import rotation_matrix, times
 from geodgs.kernels.fused import Rows, fused
-from geodgs.model.deformation import Pose
-from geodgs.model.rotations import rotation_matrix, times
+from geodgs.model.deformation import Deformed
 from geodgs.model.scene import SceneModel
 from geodgs.train.config import TrainConfig
 from geodgs.train.optimiser import Optimiser
@@ -88,7 +88,7 @@ class DensityControl:
         return probe
 
     @torch.no_grad()
-    def adjust(self, pose: Pose, limit: int, generator: torch.Generator) -> None:
+    def adjust(self, pose: Deformed, limit: int, generator: torch.Generator) -> None:
         """Prunes, then clones and splits until there are at most `limit`. Zero only prunes."""
         config, model = self.config, self.model
         is_deformed = config.density_space == "deformed"

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 from geodgs.errors import GeodgsError
-from geodgs.image_ops import over, to_pixels
-from geodgs.pictures import save_png
+from geodgs.evaluate.sheets import save_png
 from geodgs.progress import Progress, Reporter
-from geodgs.run_folder import PREVIEW_NAME, Checkpoint, RunRecord, write_checkpoint
+from geodgs.render.images import over, to_pixels
+from geodgs.run.record import PREVIEW_NAME, Checkpoint, RunRecord, write_checkpoint
 from geodgs.train.trainer import Trainer
 
 _REPORT_SECONDS, _PREVIEW_SECONDS, _CHECKPOINT_SECONDS = 0.5, 5, 30

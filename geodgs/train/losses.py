@@ -5,10 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from geodgs import ssim
+from geodgs.geometry.rotations import dot
 from geodgs.kernels.fused import Rows, fused
-from geodgs.model.rotations import dot
-from geodgs.render import Rendering
+from geodgs.render import Rendering, ssim
 from geodgs.render.shading import straight_srgb
 
 _OUTLINE_GAUSSIANS = 768  # sampled at each step

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from geodgs.look import LOOKS
 from geodgs.model.scene import SceneModel
+from geodgs.render.looks import LOOKS
 from geodgs.train.config import TrainConfig
 from geodgs.train.soap import Soap
 

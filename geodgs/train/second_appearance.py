@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
-from geodgs.look import LOOKS, Target
-from geodgs.model.deformation import Pose
+from geodgs.model.deformation import Deformed
 from geodgs.model.scene import APPEARANCE, REFIT, SceneModel
 from geodgs.render import View
+from geodgs.render.looks import LOOKS, Target
 from geodgs.render.rasterizer import project_and_shade
 from geodgs.train.optimiser import Optimiser
 
@@ -15,7 +15,7 @@ _SMALLEST_VARIANCE = 0.1  # as a share of the first appearance's
 
 
 def start_second_appearance(
-    model: SceneModel, optimiser: Optimiser, second: Target, views: Sequence[tuple[View, Pose]]
+    model: SceneModel, optimiser: Optimiser, second: Target, views: Sequence[tuple[View, Deformed]]
 ) -> None:
     """Under the other screen filter, each splat is to be as wide and cover as much as before."""
     first, gaussians = model.config.appearance, model.gaussians

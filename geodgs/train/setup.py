@@ -7,20 +7,20 @@ import numpy as np
 import torch
 
 from geodgs.capture import Capture
-from geodgs.capture.normalisation import Normalisation
 from geodgs.errors import GeodgsError
+from geodgs.geometry.normalisation import Normalisation
+from geodgs.io.cache import StageCache
 from geodgs.limits import LIMITS
 from geodgs.model.corrections import Corrections
 from geodgs.model.scene import SceneModel
-from geodgs.notes import Notes
 from geodgs.progress import Reporter
 from geodgs.render.inria import load_inria
-from geodgs.run_folder import NOTES_NAME
-from geodgs.train import seeding
+from geodgs.run.record import CACHE_NAME
 from geodgs.train.budget import BYTES_PER_PIXEL, free_memory, gaussian_budget
 from geodgs.train.config import TrainConfig
 from geodgs.train.picture_store import LazyArrays, PictureStore
 from geodgs.train.schedule import Schedule
+from geodgs.train.start import seeds as seeding
 from geodgs.train.trainer import Trainer
 from geodgs.train.views import TrainingViews
 
@@ -41,15 +41,15 @@ def _load(
     config: TrainConfig,
     device: torch.device,
     report: Reporter,
-    notes: Notes,
+    cache: StageCache,
 ) -> tuple[PictureStore, TrainingViews]:
     if config.rasterizer == "inria":
         load_inria()
     # Masks take effect through the tracks, which tell the subject's Gaussians from the rest.
-    pictures = PictureStore(capture, bool(config.track_steps), notes, report)
+    pictures = PictureStore(capture, bool(config.track_steps), cache, report)
     fits = pictures.nbytes < _RESIDENT_SHARE * free_memory(device)
     resident = pictures.in_memory if device.type == "cpu" else fits
-    frames = [shot.frame for shot in capture.train]
+    frames = [image.frame for image in capture.train]
     return pictures, TrainingViews(frames, pictures.planes, normalisation, device, resident)
 
 
@@ -62,8 +62,8 @@ def resumed_trainer(
     report: Reporter = lambda progress: None,
     scratch: Path | None = None,
 ) -> Trainer:
-    notes = Notes(scratch and scratch / NOTES_NAME)
-    _, views = _load(capture, normalisation, config, model.device, report, notes)
+    cache = StageCache(scratch and scratch / CACHE_NAME)
+    _, views = _load(capture, normalisation, config, model.device, report, cache)
     return Trainer(model, views, Schedule(config, views.times), budget)
 
 
@@ -76,8 +76,8 @@ def new_trainer(
     scratch: Path | None = None,
 ) -> Trainer:
     """The folder `scratch` takes the tracks, and pictures that do not fit in memory."""
-    notes = Notes(scratch and scratch / NOTES_NAME)
-    pictures, views = _load(capture, normalisation, config, device, report, notes)
+    cache = StageCache(scratch and scratch / CACHE_NAME)
+    pictures, views = _load(capture, normalisation, config, device, report, cache)
     pixels, covered = pictures.pixels, views.covered_pixels
     schedule = Schedule(config, views.times)
     if not covered:
@@ -87,11 +87,11 @@ def new_trainer(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
         if config.track_steps and capture.is_sequence:
-            from geodgs.train.footage.start import model_from_tracks
+            from geodgs.train.start.from_tracks import model_from_tracks
 
             has_parallax = capture.camera_motion in ("posed", "moving")
             model = model_from_tracks(
-                config, views, pixels, pictures.masks, has_parallax, count, notes, report
+                config, views, pixels, pictures.masks, has_parallax, count, cache, report
             )
         else:
             seeds = _seeds(capture, normalisation, config, count, views, pixels, schedule.window(0))

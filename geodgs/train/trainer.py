@@ -10,15 +10,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from geodgs.capture.normalisation import CAMERA_DISTANCE
+from geodgs.geometry.normalisation import CAMERA_DISTANCE
+from geodgs.geometry.splats import Splats
 from geodgs.kernels.pair_room import PairRoom
-from geodgs.look import LOOKS, Target
-from geodgs.model.deformation import Pose
+from geodgs.model.config import ModelConfig
+from geodgs.model.deformation import Deformed
 from geodgs.model.scene import SceneModel
 from geodgs.render import Rendering, View, rasterize
 from geodgs.render.inria import rasterize_inria
+from geodgs.render.looks import LOOKS, Target
 from geodgs.render.shading import SH_DC
-from geodgs.splats import Splats
 from geodgs.train.budget import free_memory, gaussians_that_fit
 from geodgs.train.density import DensityControl
 from geodgs.train.features import SharedFeatures
@@ -26,7 +27,7 @@ from geodgs.train.losses import Fourth, outline_error, photometric_error
 from geodgs.train.optimiser import Optimiser
 from geodgs.train.schedule import Schedule
 from geodgs.train.second_appearance import start_second_appearance
-from geodgs.train.seeding import SEED_SHARE
+from geodgs.train.start.seeds import SEED_SHARE
 from geodgs.train.views import Sample, TrainingViews
 
 _COVERAGE_VIEWS = 9
@@ -68,6 +69,18 @@ class Trainer:
             field.encoder.unet_in_bfloat16 = has_bfloat16
             if config.compile:
                 field.decoder.compile(dynamic=True)
+
+    @property
+    def total_steps(self) -> int:
+        return self.schedule.total_steps
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return ModelConfig(**self.model.config.model_dump(include=set(ModelConfig.model_fields)))
+
+    def stop_growth(self) -> None:
+        """A plain limit, where the recipe's budget is one that growth works up to."""
+        self.budget, self.config = len(self.model), self.config.replace(budget=None)
 
     @property
     def can_pause(self) -> bool:
@@ -120,7 +133,9 @@ class Trainer:
         fine = draw(splats, view.doubled())
         return replace(fine, blended=functional.avg_pool2d(fine.blended, 2))
 
-    def _photometric(self, pose: Pose, target: Target, sample: Sample) -> tuple[Tensor, Rendering]:
+    def _photometric(
+        self, pose: Deformed, target: Target, sample: Sample
+    ) -> tuple[Tensor, Rendering]:
         model, view, gain, truth = self.model, sample.view, self._no_gain, sample.truth
         is_first = target == self.config.appearance
         if model.corrections is not None:
@@ -149,7 +164,7 @@ class Trainer:
         )
         return error / (sample.whole_size[0] * sample.whole_size[1]), rendering
 
-    def _motion_losses(self, pose: Pose, sample: Sample) -> Iterator[Tensor]:
+    def _motion_losses(self, pose: Deformed, sample: Sample) -> Iterator[Tensor]:
         config, model, step = self.config, self.model, self.steps_done
         if model.field is None or pose.shifts is None:
             return
@@ -207,7 +222,7 @@ class Trainer:
                 elif name.endswith("sh_dc") and self.config.in_gamut:
                     rows.detach().clamp_(-0.55 / SH_DC, 0.6 / SH_DC)
 
-    def _control_density(self, pose: Pose) -> None:
+    def _control_density(self, pose: Deformed) -> None:
         growth = self.schedule.growth(self.steps_done + 1)
         limit = 0 if growth is None else self.budget
         if growth is not None and self.config.budget is not None:
@@ -230,7 +245,7 @@ class Trainer:
                 samples = [self.views.sample(i) for i in self.schedule.views[-_COVERAGE_VIEWS:]]
                 views = [(s.view, model.pose(self._features.get(), s.t)) for s in samples]
                 start_second_appearance(model, self.optimiser, second, views)
-            pose = Pose(*(x.detach() for x in model.pose(self._features.get(), sample.t)[:3]))
+            pose = Deformed(*(x.detach() for x in model.pose(self._features.get(), sample.t)[:3]))
         loss, _ = self._photometric(pose, second, sample)
         loss.backward()
         progress = (self.steps_done - steps) / (self.schedule.total_steps - steps)

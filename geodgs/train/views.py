@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from geodgs.camera import Camera
 from geodgs.capture import Frame
-from geodgs.capture.normalisation import Normalisation
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.normalisation import Normalisation
 from geodgs.render import View
 from geodgs.render.view import Box
 

@@ -7,7 +7,7 @@ from synthetic_footage import looking, numbered, write_cameras, write_images, wr
 
 from geodgs.capture import Selection, load_capture, source_fingerprint
 from geodgs.errors import GeodgsError
-from geodgs.frame_range import select_frames
+from geodgs.io.frame_range import select_frames
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ from PIL import ExifTags, Image, ImageCms
 from synthetic_footage import numbered, write_cameras, write_images
 
 from geodgs.capture import Selection, describe_source, load_capture
-from geodgs.capture.clip import open_images
-from geodgs.capture.images import read_rgba
+from geodgs.capture.footage.clip import open_images
 from geodgs.capture.masks import find_masks, read_mask
 from geodgs.errors import GeodgsError
+from geodgs.io.images import read_rgba
 
 
 def test_file_managers_litter_is_ignored_and_order_is_numeric(tmp_path):

@@ -6,9 +6,9 @@ import pytest
 from synthetic_footage import numbered, texture, write_cameras, write_video
 
 from geodgs.capture import Selection, describe_source, load_capture
-from geodgs.capture.hdr import hdr_to_srgb
-from geodgs.capture.video import open_video
+from geodgs.capture.footage.video import open_video
 from geodgs.errors import GeodgsError
+from geodgs.io.hdr import hdr_to_srgb
 
 
 def decode(path, indices=None, size=None):

@@ -9,8 +9,8 @@ from PIL import Image
 
 from geodgs import Camera, Splats, render_splats
 from geodgs.capture import Frame
-from geodgs.capture.normalisation import Normalisation
-from geodgs.image_ops import over, to_pixels
+from geodgs.geometry.normalisation import Normalisation
+from geodgs.render.images import over, to_pixels
 from geodgs.render.shading import SH_DC
 from reference import looking
 

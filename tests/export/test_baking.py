@@ -16,7 +16,7 @@ from staged_run import RADIUS, StagedRun, ball_centre, joined, make_splats
 
 from geodgs import LOOKS, GeodgsError, load_run, render_splats
 from geodgs.capture import Distortion
-from geodgs.metrics import psnr
+from geodgs.evaluate.metrics import psnr
 from geodgs_export.bake import bake
 from geodgs_export.manifest import Manifest
 from geodgs_export.ply import read_ply

@@ -13,7 +13,7 @@ from pxr import Gf, Usd, UsdGeom, UsdVol
 from staged_run import StagedRun, assert_same_splats, looking_from, storable_splats
 
 from geodgs import LOOKS, GeodgsError, Splats, load_run, render_splats
-from geodgs.metrics import psnr
+from geodgs.evaluate.metrics import psnr
 from geodgs_export.bake import bake
 from geodgs_export.ply import read_ply, write_ply
 

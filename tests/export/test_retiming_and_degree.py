@@ -5,7 +5,7 @@ import pytest
 from staged_run import StagedRun, looking_from, storable_splats
 
 from geodgs import GeodgsError, render_splats
-from geodgs.metrics import psnr
+from geodgs.evaluate.metrics import psnr
 from geodgs_export.bake import bake
 from geodgs_export.manifest import Manifest
 from geodgs_export.ply import read_ply

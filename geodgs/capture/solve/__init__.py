@@ -13,7 +13,6 @@ import numpy as np
 import pycolmap
 from scipy.cluster.hierarchy import DisjointSet
 
-from geodgs.capture.lens import Distortion
 from geodgs.capture.points import plausible
 from geodgs.capture.solve.checks import ADVICE, require_no_jump, require_posed
 from geodgs.capture.solve.flow import choose_keyframes
@@ -21,11 +20,13 @@ from geodgs.capture.solve.localise import localise
 from geodgs.capture.solve.matching import MIN_MATCHES, detect, match
 from geodgs.capture.solve.rotation import USUAL_FOCAL, fit_rotations
 from geodgs.capture.solve.structure import reconstruct
-from geodgs.capture.solve.types import Model, Pair, Views, centred_lens
+from geodgs.capture.solve.types import GreyFrames, Model, Pair, centred_lens
 from geodgs.capture.solve.world import placed
-from geodgs.capture.types import CameraMotion, Report
+from geodgs.capture.types import CameraMotion
 from geodgs.errors import GeodgsError
-from geodgs.notes import Arrays
+from geodgs.geometry.lens import Distortion
+from geodgs.io.cache import Arrays
+from geodgs.progress import Progress, Reporter
 
 _NOISE_PX = 1.2  # of one weak feature in compressed video
 _STILL_PX = 0.4  # of many features together
@@ -49,6 +50,7 @@ class Solve:
     points: np.ndarray | None
     is_sequence: bool
     error: float | None  # typical reprojection error, in the lens's pixels
+    zoom: np.ndarray | None = None  # (frames,) times the lens's focal length, which is a pinhole's
 
 
 @contextmanager
@@ -97,11 +99,11 @@ def _is_sound(model: Model, size: tuple[int, int]) -> bool:
 
 
 def _solve_keyframes(
-    views: Views, keyframes: list[int], is_sequence: bool, report: Report
+    views: GreyFrames, keyframes: list[int], is_sequence: bool, report: Reporter
 ) -> tuple[CameraMotion, Model]:
     features = {}
     for done, frame in enumerate(keyframes):
-        report("features", done, len(keyframes))
+        report(Progress("features", done, len(keyframes)))
         features[frame] = detect(views, frame)
     verified = match(views, features, is_sequence, report)
     if not verified:
@@ -130,7 +132,7 @@ def _solve_keyframes(
     )
 
 
-def solve(views: Views, indices: range, times: list[float], report: Report) -> Solve:
+def solve(views: GreyFrames, indices: range, times: list[float], report: Reporter) -> Solve:
     """`indices` and `times` are those of the views in their source."""
     keyframes, is_sequence = choose_keyframes(views, report)
     if len(keyframes) < views.count:
@@ -145,7 +147,7 @@ def solve(views: Views, indices: range, times: list[float], report: Report) -> S
             motion, model = _solve_keyframes(views, keyframes, is_sequence, report)
         return model.arrays() | {"motion": np.array(motion)}
 
-    found = views.notes.remember(work, "keyframes")
+    found = views.cache.remember(work, "keyframes")
     motion, model = found["motion"].item(), Model.of(found, views.size)
     posed = model.poses if motion == "fixed" else localise(views, model, report)
     require_posed(posed, indices)

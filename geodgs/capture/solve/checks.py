@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.ndimage import median_filter
 
-from geodgs.capture.clip import name_spans, spans
+from geodgs.capture.footage.clip import name_spans, spans
 from geodgs.capture.types import SUBJECT_DISTANCE
 from geodgs.errors import GeodgsError
 

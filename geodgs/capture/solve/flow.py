@@ -5,9 +5,9 @@ from functools import partial
 import cv2
 import numpy as np
 
-from geodgs.capture.solve.types import Views
-from geodgs.capture.types import Report
-from geodgs.notes import Arrays
+from geodgs.capture.solve.types import GreyFrames
+from geodgs.io.cache import Arrays
+from geodgs.progress import Progress, Reporter
 
 _KEYFRAMES = 40  # about this many, unless the camera moves fast or the clip is long
 _LONGEST_GAP = 8
@@ -33,7 +33,7 @@ def follow(before: np.ndarray, after: np.ndarray, xy: np.ndarray) -> tuple[np.nd
     return there.astype(float) + 0.5, kept
 
 
-def _travel(views: Views, frame: int) -> Arrays:
+def _travel(views: GreyFrames, frame: int) -> Arrays:
     """How far the background went since the frame before, in long sides; infinite if it is lost."""
     before, mask = views.planes(frame - 1)
     corners = cv2.goodFeaturesToTrack(before, 150, 0.005, max(views.size) / 30, mask=mask)
@@ -43,13 +43,13 @@ def _travel(views: Views, frame: int) -> Arrays:
     return {"shift": np.array(np.median(shifts) / max(views.size))}
 
 
-def choose_keyframes(views: Views, report: Report) -> tuple[list[int], bool]:
+def choose_keyframes(views: GreyFrames, report: Reporter) -> tuple[list[int], bool]:
     """Also tells whether the frames flow into each other, as a video's do and photographs don't."""
     gap = min(-(-views.count // _KEYFRAMES), _LONGEST_GAP)
     keyframes, flowing, travelled = [0], 0, 0.0
     for frame in range(1, views.count):
-        report("track", frame, views.count)
-        shift = views.notes.remember(partial(_travel, views, frame), "travel", frame)["shift"]
+        report(Progress("track", frame, views.count))
+        shift = views.cache.remember(partial(_travel, views, frame), "travel", frame)["shift"]
         travelled += float(shift)
         if np.isfinite(shift):
             flowing += 1

@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 
 from geodgs.capture.solve.flow import follow
 from geodgs.capture.solve.matching import MIN_MATCHES
-from geodgs.capture.solve.types import Model, Views, in_camera
-from geodgs.capture.types import Report
-from geodgs.notes import Arrays
+from geodgs.capture.solve.types import GreyFrames, Model, in_camera
+from geodgs.io.cache import Arrays
+from geodgs.progress import Progress, Reporter
 
 _ANCHORS = 400
 _INLIER_PX = 2.0
@@ -20,7 +20,7 @@ _Sighting = tuple[np.ndarray, np.ndarray]  # (N, 3) points and their (N, 2) pixe
 
 
 def _followed(
-    views: Views, model: Model, keyframe: int, frames: range
+    views: GreyFrames, model: Model, keyframe: int, frames: range
 ) -> Iterator[tuple[int, _Sighting]]:
     points = np.random.default_rng(0).permutation(model.anchors[keyframe])[:_ANCHORS]
     # Starting from the projections, not the features, the path meets the keyframe without a jolt.
@@ -59,7 +59,7 @@ def _fit(
     return pose(change) if (misses < _INLIER_PX).sum() >= MIN_MATCHES else None
 
 
-def _between(views: Views, model: Model, left: int, right: int, report: Report) -> Arrays:
+def _between(views: GreyFrames, model: Model, left: int, right: int, report: Reporter) -> Arrays:
     between, poses = range(left + 1, right), {}
     sides = {
         keyframe: dict(_followed(views, model, keyframe, frames))
@@ -67,7 +67,7 @@ def _between(views: Views, model: Model, left: int, right: int, report: Report) 
         if keyframe in model.poses
     }
     for frame in between:
-        report("localise", frame, views.count)
+        report(Progress("localise", frame, views.count))
         nearest = min(sides, key=lambda keyframe: abs(keyframe - frame))
         sightings = [(seen[frame], 1 / abs(key - frame)) for key, seen in sides.items()]
         if (pose := _fit(model, model.poses[nearest], sightings)) is not None:
@@ -75,11 +75,11 @@ def _between(views: Views, model: Model, left: int, right: int, report: Report) 
     return poses
 
 
-def localise(views: Views, model: Model, report: Report) -> dict[int, np.ndarray]:
+def localise(views: GreyFrames, model: Model, report: Reporter) -> dict[int, np.ndarray]:
     """Camera to world, for every frame that can be posed."""
     poses = dict(model.poses)
     for left, right in pairwise([-1, *sorted(model.poses), views.count]):
         work = partial(_between, views, model, left, right, report)
-        found = views.notes.remember(work, "between", left, model.error)
+        found = views.cache.remember(work, "between", left, model.error)
         poses |= {int(frame): pose for frame, pose in found.items()}
     return poses

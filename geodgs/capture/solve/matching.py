@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import pycolmap
 
-from geodgs.capture.solve.types import Pair, Views
-from geodgs.capture.types import Report
-from geodgs.notes import Arrays
+from geodgs.capture.solve.types import GreyFrames, Pair
+from geodgs.io.cache import Arrays
+from geodgs.progress import Progress, Reporter
 
 MIN_MATCHES = 20
 _FEATURES = 1800
@@ -28,11 +28,11 @@ class Features:
     descriptors: np.ndarray  # of unit length
 
 
-def detect(views: Views, frame: int) -> Features:
-    return Features(**views.notes.remember(lambda: vars(_detect(views, frame)), "features", frame))
+def detect(views: GreyFrames, frame: int) -> Features:
+    return Features(**views.cache.remember(lambda: vars(_detect(views, frame)), "features", frame))
 
 
-def _detect(views: Views, frame: int) -> Features:
+def _detect(views: GreyFrames, frame: int) -> Features:
     sift = cv2.SIFT.create(4 * _FEATURES, contrastThreshold=0.012, enable_precise_upscale=True)
     keypoints, descriptors = sift.detectAndCompute(*views.planes(frame))
     if not keypoints:
@@ -70,7 +70,7 @@ def colmap_camera(size: tuple[int, int], focal: float) -> pycolmap.Camera:
 
 
 def match(
-    views: Views, features: dict[int, Features], is_sequence: bool, report: Report
+    views: GreyFrames, features: dict[int, Features], is_sequence: bool, report: Reporter
 ) -> list[tuple[Pair, pycolmap.TwoViewGeometry]]:
     """Pairs of keyframes, with those of their matches that one rigid motion explains."""
     frames = list(features)
@@ -79,9 +79,9 @@ def match(
         wanted = list(combinations(frames, 2))
     candidates = []
     for done, (a, b) in enumerate(wanted):
-        report("match", done, 2 * len(wanted))
+        report(Progress("match", done, 2 * len(wanted)))
         work = partial(_nearest, features[a], features[b])
-        candidates.append(views.notes.remember(work, "nearest", a, b)["matches"])
+        candidates.append(views.cache.remember(work, "nearest", a, b)["matches"])
 
     camera = colmap_camera(views.size, max(views.size))
     options = pycolmap.TwoViewGeometryOptions(detect_watermark=False, min_num_inliers=MIN_MATCHES)
@@ -100,14 +100,14 @@ def match(
         return known | {"config": np.array(int(found.config))}
 
     def verify(ends: tuple[int, int], matches: np.ndarray) -> pycolmap.TwoViewGeometry:
-        fields = views.notes.remember(partial(estimate, ends, matches), "geometry", *ends)
+        fields = views.cache.remember(partial(estimate, ends, matches), "geometry", *ends)
         return pycolmap.TwoViewGeometry(config=int(fields.pop("config")), **fields)
 
     pairs = []
     pool = ThreadPoolExecutor(cv2.getNumberOfCPUs())
     try:
         for done, geometry in enumerate(pool.map(verify, wanted, candidates)):
-            report("match", len(wanted) + done, 2 * len(wanted))
+            report(Progress("match", len(wanted) + done, 2 * len(wanted)))
             (a, b), kept = wanted[done], np.array(geometry.inlier_matches)
             if len(kept) >= MIN_MATCHES:
                 pair = Pair(a, b, kept, features[a].xy[kept[:, 0]], features[b].xy[kept[:, 1]])

@@ -9,7 +9,7 @@ import pycolmap
 from geodgs.capture.solve.matching import MIN_MATCHES, Features, colmap_camera
 from geodgs.capture.solve.rotation import USUAL_FOCAL
 from geodgs.capture.solve.types import Model, Pair, centred_lens, in_camera
-from geodgs.capture.types import Report
+from geodgs.progress import Progress, Reporter
 
 _TRACKS_PER_KEYFRAME = 40  # for the first estimate; all tracks are triangulated afterwards
 _STRAY_PX = 2.0  # a point that misses by more in any view may be moving
@@ -94,16 +94,16 @@ def reconstruct(
     pairs: list[tuple[Pair, pycolmap.TwoViewGeometry]],
     size: tuple[int, int],
     scratch: Path,
-    report: Report,
+    report: Reporter,
 ) -> list[Model]:
     """The largest connected part, as a pinhole and with radial distortion; [] if there is none."""
     database = scratch / "matches.db"
-    report("solve", 0, _STEPS)
+    report(Progress("solve", 0, _STEPS))
     _write_database(database, size, features, pairs)
     # Its default would drop the thin pairs that hold a blurred or plain stretch together.
     calibration = pycolmap.ViewGraphCalibrationOptions(random_seed=0, relpose_min_num_inliers=15)
     pycolmap.calibrate_view_graph(database, calibration)
-    report("solve", 1, _STEPS)
+    report(Progress("solve", 1, _STEPS))
     options = pycolmap.GlobalPipelineOptions(random_seed=0)
     options.mapper.keep_max_num_tracks = max(_TRACKS_PER_KEYFRAME * len(features), 1000)
     options.mapper.ba_num_iterations = 2
@@ -118,7 +118,7 @@ def reconstruct(
         return []
     models = []
     for with_distortion in (False, True):
-        report("solve", 3 + with_distortion, _STEPS)
+        report(Progress("solve", 3 + with_distortion, _STEPS))
         _adjust(scene, with_distortion)
         models.append(_model(scene, size))
     return models

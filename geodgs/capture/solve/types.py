@@ -1,4 +1,4 @@
-"""What the stages of the camera solve pass to each other. Pixels are those of `Views`."""
+"""What the stages of the camera solve pass to each other. Pixels are those of `GreyFrames`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,15 +6,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from geodgs.capture.lens import Distortion
 from geodgs.errors import GeodgsError
-from geodgs.notes import Arrays, Notes
+from geodgs.geometry.lens import Distortion
+from geodgs.io.cache import Arrays, StageCache
 
 _SUBJECT_MARGIN = 0.012  # of the long side: a feature near the outline moves with the subject
 
 
 @dataclass(frozen=True)
-class Views:
+class GreyFrames:
     """The frames that the solve looks at, in grey. They stay on disk, to keep memory flat."""
 
     folder: Path  # for this footage alone
@@ -22,8 +22,8 @@ class Views:
     size: tuple[int, int]
 
     @property
-    def notes(self) -> Notes:
-        return Notes(self.folder)
+    def cache(self) -> StageCache:
+        return StageCache(self.folder)
 
     def store(self, frame: int, rgba: np.ndarray, subject: np.ndarray | None) -> None:
         grey = cv2.multiply(cv2.cvtColor(rgba, cv2.COLOR_RGBA2GRAY), rgba[..., 3], scale=1 / 255)
@@ -32,14 +32,14 @@ class Views:
             reach = 2 * round(_SUBJECT_MARGIN * max(self.size)) + 1
             grown = cv2.dilate(subject, np.ones((reach, reach), np.uint8))
             planes["background"] = (grown < 128).astype(np.uint8)
-        self.notes.write(planes, "view", frame)
+        self.cache.write(planes, "view", frame)
 
     def has(self, frame: int) -> bool:
-        return self.notes.read("view", frame) is not None
+        return self.cache.read("view", frame) is not None
 
     def planes(self, frame: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The grey picture and, given masks, where its background is."""
-        if (planes := self.notes.read("view", frame)) is None:
+        if (planes := self.cache.read("view", frame)) is None:
             raise GeodgsError(f"{self.folder} has lost a picture: pass --resume")
         return planes["grey"], planes.get("background")
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from geodgs.camera import held_up
-from geodgs.capture.lens import Distortion
 from geodgs.capture.solve.types import in_camera
 from geodgs.capture.types import SUBJECT_DISTANCE
+from geodgs.geometry.camera import held_up
+from geodgs.geometry.lens import Distortion
 
 _PLANE_TRIALS = 2000
 _PLANE_THICKNESS = 0.01  # of the distance to the subject

@@ -11,7 +11,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from geodgs.files import atomic_path
+from geodgs.io.files import atomic_path
 
 
 @cache

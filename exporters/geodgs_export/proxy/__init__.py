@@ -1,0 +1,1 @@
+"""Meshes that stand in for splats."""

@@ -1,0 +1,96 @@
+"""Meshes that stand in for splats where a renderer needs a surface, as to catch a shadow."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+import trimesh
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+from trimesh.exchange.ply import export_ply
+
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.normalisation import CAMERA_DISTANCE
+from geodgs.geometry.splats import Splats
+from geodgs.run.playback import Run
+from geodgs_export.formats.encoding import Chunks, require_finite
+from geodgs_export.layers import Part
+from geodgs_export.manifest import NUMBER
+from geodgs_export.proxy.surface import Space, find_surface
+
+_log = logging.getLogger("geodgs.export")
+_VIEWS = 16
+_STATIC_VOXELS, _MOVING_VOXELS = 800_000, 200_000
+_CARRIERS = 8  # splats whose motion a vertex follows
+
+
+def _centres(splats: Splats) -> np.ndarray:
+    return splats.position.T.cpu().numpy()
+
+
+def _cameras_around(splats: Splats, near: float) -> list[Camera]:
+    """A subject may turn and show sides that no camera saw at this moment."""
+    low, high = np.quantile(_centres(splats), [0.01, 0.99], axis=0)
+    distance = 2 * np.linalg.norm(high - low) + 2 * near
+    pose = np.eye(4)
+    pose[:3, 3] = (low + high) / 2 - [0, 0, distance]
+    front = Camera(
+        width=192,
+        height=192,
+        fx=340,
+        fy=340,
+        cx=96,
+        cy=96,
+        camera_to_world=cast(Any, pose),
+        near=near,
+    )
+
+    return [
+        front.turned(Rotation.align_vectors(direction, [0, 0, 1])[0].as_matrix(), (low + high) / 2)
+        for direction in trimesh.creation.icosahedron().vertices
+    ]
+
+
+class Proxy:
+    """One part's mesh. A moving one keeps its faces, and its vertices follow the nearest splats."""
+
+    def __init__(self, part: Part, mesh: trimesh.Trimesh, splats: Splats) -> None:
+        self.part, self._mesh, self._vertices = part, mesh, np.array(mesh.vertices)
+        self.files = f"proxy/{part.name}_{NUMBER}.ply" if part.moves else f"proxy/{part.name}.ply"
+        self.file_size = 12 * len(mesh.vertices) + 13 * len(mesh.faces)
+        self._rest = _centres(splats)
+        opacity = splats.opacity_logit[0].cpu().numpy()
+        solid = np.flatnonzero(opacity >= np.median(opacity))  # faint splats are free to wander
+        ranks = range(1, min(_CARRIERS, len(solid)) + 1)
+        distances, nearest = KDTree(self._rest[solid]).query(self._vertices, ranks)
+        self._carriers = solid[nearest]
+        weights = 1 / (distances + distances.mean())
+        self._weights = weights / weights.sum(1, keepdims=True)
+
+    def encode(self, splats: Splats) -> Chunks:
+        require_finite(position=splats.position)
+        moves = (_centres(splats) - self._rest)[self._carriers]
+        self._mesh.vertices = self._vertices + np.einsum("vk,vkc->vc", self._weights, moves)
+        return [export_ply(self._mesh, vertex_normal=False)]
+
+
+def make_proxies(
+    run: Run, parts: list[Part], splats: Splats, turn: np.ndarray, on_done: Callable[[int], None]
+) -> list[Proxy]:
+    """`splats` are the run's at one moment, in the bake's axes, to which `turn` takes the run's."""
+    frame = run.record.normalisation
+    space = Space(turn @ frame.origin, CAMERA_DISTANCE * frame.scale)
+    chosen = np.unique(np.linspace(0, len(run.frames) - 1, _VIEWS).round().astype(int))
+    cameras = [run.frames[index].camera.turned(turn) for index in chosen]
+    proxies = []
+    for done, part in enumerate(parts):
+        on_done(done)
+        own = splats[part.rows]
+        views = cameras + (_cameras_around(own, cameras[0].near) if part.moves else [])
+        mesh = find_surface(own, views, space, _MOVING_VOXELS if part.moves else _STATIC_VOXELS)
+        if mesh is None:
+            _log.warning("The %s layer shows no solid surface, so it gets no proxy", part.name)
+        else:
+            proxies.append(Proxy(part, mesh, own))
+    return proxies

@@ -1,0 +1,1 @@
+"""Video and image sequences, from the file to the stored frames."""

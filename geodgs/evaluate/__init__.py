@@ -1,0 +1,1 @@
+"""Scores, comparison sheets, the report page and movies."""

@@ -1,0 +1,1 @@
+"""Files, images and caches, with no knowledge of scenes."""

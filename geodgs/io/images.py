@@ -1,0 +1,113 @@
+"""Image files, as upright 8-bit RGBA."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps
+
+from geodgs.errors import GeodgsError
+from geodgs.io.files import is_on_another_computer
+from geodgs.limits import require_within
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif"}
+# Pillow goes by content, and would run Ghostscript on a PostScript file that is named .png.
+_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "AVIF")
+_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
+_QUARTER_TURNS = {8: 1, 3: 2, 6: 3}
+
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit applies
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            require_within(image.width * image.height, "pixels", path)
+            yield image
+    except FileNotFoundError as error:
+        raise GeodgsError(f"the image {path} is missing") from error
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        Image.DecompressionBombError,
+        ImageCms.PyCMSError,
+    ) as error:
+        raise GeodgsError(f"the image {path} cannot be read: {error}") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    # The base method reads the header alone, where PNG's own would decode every pixel.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def quarter_turns(path: Path) -> int:
+    """How often the stored pixels are turned anticlockwise to stand upright."""
+    with _opened(path) as image:
+        return _QUARTER_TURNS.get(_orientation(image), 0)
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Upright width and height."""
+    with _opened(path) as image:
+        return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
+
+
+def read_stored(path: Path) -> np.ndarray:
+    """The pixels as they are in the file."""
+    with _opened(path) as image:
+        return np.asarray(image)
+
+
+def read_rgba(path: Path, width: int, height: int) -> np.ndarray:
+    """(height, width, 4) uint8, upright, area-averaged with premultiplied alpha."""
+    with _opened(path) as stored:
+        image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey, not scale it
+            image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+        rgba = image.convert("RGBA").resize((width, height), Image.Resampling.BOX)
+        if (profile := stored.info.get("icc_profile")) and stored.mode in ("RGB", "RGBA"):
+            # Phones save Display P3, which looks pale when it is taken for sRGB.
+            srgb = ImageCms.createProfile("sRGB")
+            ImageCms.profileToProfile(
+                rgba, ImageCms.getOpenProfile(BytesIO(profile)), srgb, inPlace=True
+            )
+        return np.asarray(rgba)
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts IMG_2 before img_10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def list_images(folder: Path) -> list[Path]:
+    """In natural order, without the hidden files that file managers leave."""
+    paths = (p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.is_file())
+    visible = (path for path in paths if not path.name.startswith("."))
+    return sorted(visible, key=lambda path: natural_order(path.name))
+
+
+def listed_path(folder: Path, name: str) -> Path:
+    """The file that a dataset names, perhaps with Windows' separators or macOS's accents."""
+    if is_on_another_computer(name, folder):
+        raise GeodgsError(f"the dataset in {folder} names a file on another computer: {name}")
+    path = folder / name.replace("\\", "/")
+    spellings = (folder / normalize(form, name).replace("\\", "/") for form in ("NFC", "NFD"))
+    return next((each for each in (path, *spellings) if each.exists()), path)
+
+
+def fit_within(size: tuple[int, int], longest: int | None) -> tuple[int, int]:
+    """`size`, shrunk if need be so that neither side is over `longest`."""
+    factor = min((longest or max(size)) / max(size), 1)
+    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
+
+
+def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))

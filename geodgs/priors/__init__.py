@@ -1,0 +1,1 @@
+"""What the pictures say before any fitting: masks, tracks and depth."""

@@ -1,0 +1,36 @@
+"""The rules by which splats are drawn. Programs differ in them, so a run is fitted to two."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from geodgs.io.files import Record
+
+Target = Literal["blender", "viewer"]
+# Splats are sorted along the camera's axis, or by their distance from the camera. Like a ray
+# tracer's order along each ray, the distance does not change when the camera turns.
+Order = Literal["depth", "distance"]
+
+
+class ScreenFilter(Record):
+    """Widens every splat on screen, so that none falls between pixels."""
+
+    variance: Annotated[float, Field(gt=0)]  # px²
+    compensated: bool  # lower the opacity as the splat widens, so that it covers no more
+
+
+class Look(Record):
+    blending: Literal["linear", "srgb"]  # blend light, or blend the sRGB values themselves
+    screen_filter: ScreenFilter
+    order: Order = "depth"
+
+
+LOOKS: dict[Target, Look] = {
+    "blender": Look(
+        blending="linear",
+        # About the variance of Cycles' filter at a width of one pixel.
+        screen_filter=ScreenFilter(variance=0.07, compensated=True),
+        order="distance",
+    ),
+    "viewer": Look(blending="srgb", screen_filter=ScreenFilter(variance=0.3, compensated=False)),
+}

@@ -1,0 +1,150 @@
+"""A trained run: its frames, its splats at any time, and pictures of them."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from geodgs.capture import Frame
+from geodgs.capture.footage.store import frame_path
+from geodgs.errors import GeodgsError
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.normalisation import CAMERA_DISTANCE, NEAR
+from geodgs.geometry.splats import Splats
+from geodgs.kernels.devices import choose_device
+from geodgs.model.scene import SceneModel
+from geodgs.render import Rendering, render_splats
+from geodgs.render.looks import LOOKS, Target
+from geodgs.run.record import FOOTAGE_NAME, MODEL_NAME, RunRecord, read_checkpoint, read_record
+
+_UNEVEN = 4
+
+
+def cubic_weights(knots: np.ndarray, t: float) -> tuple[list[float], list[float]]:
+    """The sorted `knots` around t, and their weights in the Lagrange polynomial through them."""
+    after = int(np.searchsorted(knots, t))
+    if not 0 < after < len(knots) or knots[after] == t:
+        return [t], [1.0]
+    near = knots[max(after - 2, 0) : after + 2].tolist()
+    if np.diff(near).max() > _UNEVEN * np.diff(near).min():  # a cubic would overshoot in the gap
+        near = knots[after - 1 : after + 1].tolist()
+    return near, [math.prod((t - b) / (a - b) for b in near if b != a) for a in near]
+
+
+class Run:
+    """Cameras and splats are in the source's world frame, and times are in seconds."""
+
+    def __init__(self, folder: Path, record: RunRecord, model: SceneModel, steps_done: int) -> None:
+        self.folder, self.record, self.model, self.steps_done = folder, record, model, steps_done
+        self.fps = record.fps
+        self._view_times = [frame.time for frame in record.train]
+        self._knots = np.unique([record.normalisation.time(time) for time in self._view_times])
+        self.frames, self.train_frames, self.test_frames = (
+            [self._as_trained(frame) for frame in frames]
+            for frames in (record.frames, record.train, record.test)
+        )
+        with torch.no_grad():
+            self._features = features = model.encode()
+
+        @lru_cache(maxsize=8)  # frames between the same knots share their motions
+        def motion_at(t: float) -> torch.Tensor:
+            assert model.field is not None
+            time = torch.tensor([t], dtype=torch.float32, device=model.device)
+            return model.field.decoder(features, time)
+
+        self._motion_at = motion_at
+
+    def _as_trained(self, frame: Frame) -> Frame:
+        camera, scale = frame.camera, self.record.normalisation.scale
+        if (corrections := self.model.corrections) is not None:
+            camera = corrections.camera_at(camera, frame.time, self._view_times, scale)
+        return frame.replace(camera=camera.replace(near=NEAR * scale))
+
+    @property
+    def is_finished(self) -> bool:
+        return self.steps_done >= self.record.total_steps
+
+    @property
+    def moving_count(self) -> int:
+        """`splats(time)[:moving_count]` move; the rest are the same at all times."""
+        return self.model.moving_count
+
+    @property
+    def subject_count(self) -> int:
+        """`splats(time)[:subject_count]` are what the masks marked, or else all that move."""
+        return self.model.subject_count
+
+    @property
+    def sees_all_sides(self) -> bool:
+        """Whether the cameras surround the subject, as opposed to facing it from one side."""
+        forwards = np.array([frame.camera.forward for frame in self.frames])
+        return bool((forwards @ forwards[0]).min() < -0.3)
+
+    def plate(self, index: int) -> Path | None:
+        """The undistorted picture of a frame, for runs made from footage."""
+        path = frame_path(self.folder / FOOTAGE_NAME, index)
+        return path if path.is_file() else None
+
+    @torch.no_grad()
+    def _normalised_splats(self, time: float, target: Target) -> Splats:
+        if target not in LOOKS:
+            raise GeodgsError(f"there is no target {target!r}: choose blender or viewer")
+        times, weights, decoded = [self.record.normalisation.time(time)], [1.0], None
+        if self.model.config.interpolate_motion:
+            times, weights = cubic_weights(self._knots, times[0])
+        if self.model.field is not None:
+            parts = [w * self._motion_at(float(t)) for t, w in zip(times, weights, strict=True)]
+            decoded = torch.stack(parts).sum(0)
+        splats = self.model.splats(self.model.moved(self._features, decoded), target)
+        return Splats(*(rows.detach() for rows in vars(splats).values())).thickened(CAMERA_DISTANCE)
+
+    def splats(self, time: float, target: Target = "blender") -> Splats:
+        """In the same order at every time. Outside the trained range, the ends are held."""
+        splats, frame = self._normalised_splats(time, target), self.record.normalisation
+        origin = splats.position.new_tensor(frame.origin)[:, None]
+        position = torch.add(origin, splats.position, alpha=frame.scale)
+        return replace(
+            splats, position=position, log_scale=splats.log_scale + math.log(frame.scale)
+        )
+
+    def render(
+        self, camera: Camera, time: float, target: Target | None = None, depth: bool = False
+    ) -> Rendering:
+        """With the appearance for `target`; by default, the one the geometry was trained with."""
+        target, frame = target or self.model.config.appearance, self.record.normalisation
+        # Drawn in the normalised frame, where float32 is enough however far off the origin is.
+        splats, look = self._normalised_splats(time, target), self.model.config.look(target)
+        rendering = render_splats(splats, frame.camera(camera), look, depth=depth)
+        if depth:
+            rendering.blended[-2] *= frame.scale
+        return rendering
+
+    def reproduce(self, frame: Frame, target: Target | None = None) -> torch.Tensor:
+        """(4, H, W): the run's attempt at one of its own frames' pictures, at that exposure."""
+        rgba = self.render(frame.camera, frame.time, target).rgba
+        if (corrections := self.model.corrections) is not None:
+            gain = corrections.gain_at(frame.time, self._view_times)
+            rgba[:3] *= rgba.new_tensor(gain)[:, None, None]
+        return rgba
+
+
+def restore_model(
+    folder: Path, record: RunRecord, tensors: dict[str, torch.Tensor], device: torch.device
+) -> SceneModel:
+    try:
+        return SceneModel.restore(record.model, tensors, device)
+    except (KeyError, IndexError, RuntimeError, ValueError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise GeodgsError(f"{folder / MODEL_NAME} does not fit its run: {reason}") from error
+
+
+def load_run(path: str | PathLike[str], device: str = "auto") -> Run:
+    folder = Path(path)
+    record = read_record(folder)
+    checkpoint = read_checkpoint(folder, record)
+    model = restore_model(folder, record, checkpoint.model, choose_device(device))
+    return Run(folder, record, model, checkpoint.steps_done)

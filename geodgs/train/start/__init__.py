@@ -1,0 +1,1 @@
+"""The first model: seeds, and for video the fit to tracks."""
