@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -12,7 +12,6 @@ from geodgs.geometry.camera import Camera
 from geodgs.geometry.lens import Distortion
 from geodgs.io.files import Record
 
-Result = TypeVar("Result")
 _READ_AHEAD = 16
 SUBJECT_DISTANCE = 4.0  # from the cameras, in a world that geodgs solved
 
@@ -52,7 +51,7 @@ class FrameImage:
         return self.decode(self.frame.camera.width, self.frame.camera.height)
 
 
-def read_ahead(
+def read_ahead[Result](
     decode: Callable[[FrameImage], Result], images: Sequence[FrameImage]
 ) -> Iterator[Result]:
     """Decodes on several threads, and holds only a few pictures at a time."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -14,7 +14,6 @@ from geodgs.errors import GeodgsError, first_problem
 
 LOCK_NAME = ".geodgs-lock"
 _PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
-Model = TypeVar("Model", bound=BaseModel)
 
 
 @contextmanager
@@ -72,7 +71,7 @@ def read_document(path: Path, format_name: str, version: int) -> dict[str, Any]:
     return data
 
 
-def validate(kind: type[Model], data: Any, origin: object) -> Model:
+def validate[Model: BaseModel](kind: type[Model], data: Any, origin: object) -> Model:
     try:
         return kind.model_validate(data)
     except ValidationError as error:

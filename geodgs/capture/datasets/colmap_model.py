@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterator
 from io import SEEK_CUR
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -25,7 +25,6 @@ _MODELS = {
     8: ("SIMPLE_RADIAL_FISHEYE", "f cx cy k1"),
     9: ("RADIAL_FISHEYE", "f cx cy k1 k2"),
 }
-_Row = TypeVar("_Row")
 _Lens = tuple[int, Distortion]  # with its id
 _Image = tuple[str, int, np.ndarray]  # name, lens id, camera to world
 
@@ -34,12 +33,12 @@ def _unpack(file: BinaryIO, layout: str) -> tuple:
     return struct.unpack(f"<{layout}", file.read(struct.calcsize(f"<{layout}")))
 
 
-def _read(
+def _read[Row](
     path: Path,
     quantity: Quantity,
-    binary_row: Callable[[BinaryIO], _Row],
-    text_row: Callable[[str, Iterator[str]], _Row],
-) -> list[_Row]:
+    binary_row: Callable[[BinaryIO], Row],
+    text_row: Callable[[str, Iterator[str]], Row],
+) -> list[Row]:
     try:
         if path.suffix == ".bin":
             with path.open("rb") as file:
