@@ -29,6 +29,8 @@ class Selection(Record):
     masks: str | None = None  # a folder of subject masks
     cameras: str | None = None  # a geodgs-cameras file, used in place of a solve
     subject_distance: PositiveFloat | None = None
+    fps: Annotated[float, Field(ge=0.001, le=100_000)] | None = None  # if the source states none
+    camera_motion: Literal["auto", "moving", "pan", "fixed"] = "auto"  # for the camera solve
 
 
 class Frame(Record):

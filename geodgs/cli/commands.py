@@ -42,6 +42,13 @@ def train(
     subject_distance: Annotated[
         float | None, Option(help="For pans and tripod shots, which measure no depth.")
     ] = None,
+    fps: Annotated[
+        float | None, Option(help="The rate of images or a dataset that state none. Default: 30.")
+    ] = None,
+    camera_motion: Annotated[
+        Literal["auto", "moving", "pan", "fixed"] | None,
+        Option(help="What the camera does. Default: auto, which lets the solve decide."),
+    ] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change the recipe.")
     ] = None,
@@ -78,6 +85,8 @@ def train(
                 masks=masks,
                 cameras=cameras,
                 subject_distance=subject_distance,
+                fps=fps,
+                camera_motion=camera_motion,
             ).is_finished
         except StoppedEarly:
             is_finished = False

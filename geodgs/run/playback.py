@@ -79,6 +79,11 @@ class Run:
         return self.model.subject_count
 
     @property
+    def has_lifespans(self) -> bool:
+        """Whether a splat's opacity changes with time."""
+        return False
+
+    @property
     def sees_all_sides(self) -> bool:
         """Whether the cameras surround the subject, as opposed to facing it from one side."""
         forwards = np.array([frame.camera.forward for frame in self.frames])

@@ -22,7 +22,7 @@ def cameras(tmp_path):
 
 def decodes(source, selection, workspace):
     stages = []
-    load_capture(source, selection, workspace, lambda stage, *_: stages.append(stage))
+    load_capture(source, selection, workspace, lambda progress: stages.append(progress.stage))
     return "decode" in stages
 
 
@@ -99,8 +99,8 @@ def test_a_moved_workspace_loads_without_its_inputs(clip, cameras, tmp_path):
 
 
 def test_a_cancelled_load_is_not_mistaken_for_a_finished_one(clip, cameras, tmp_path):
-    def cancel(stage, done, total):
-        if done == 5:
+    def cancel(progress):
+        if progress.step == 5:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -60,6 +60,7 @@ def load_footage(
     paths = {name: Path(path) for name, path in inputs.items() if path}
     gone = [name for name, path in paths.items() if not path.exists()]
     known = dict.fromkeys(inputs) | {"frames": selection.frames, "max_size": selection.max_size}
+    known |= {"fps": selection.fps, "camera_motion": selection.camera_motion}
     known |= {name: content_name(path) for name, path in paths.items() if name not in gone}
     # An input that is gone cannot have changed.
     known |= {name: (footage and getattr(footage.recipe, name)) or "" for name in gone}
@@ -73,6 +74,9 @@ def load_footage(
         from geodgs.capture.footage.prepare import prepare
 
         clip = open_clip(source)
+        if selection.fps and source.is_dir():
+            times = [time * clip.fps / selection.fps for time in clip.times]
+            clip = replace(clip, times=times, fps=selection.fps)
         if workspace is None:
             workspace = Path(tempfile.mkdtemp(prefix="geodgs-"))
             atexit.register(shutil.rmtree, workspace, ignore_errors=True)

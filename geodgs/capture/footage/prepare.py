@@ -126,6 +126,12 @@ def prepare(
     solved = solved or solve(views, indices, times, report)
 
     lens = solved.lens.resized(*clip.size)
+    cameras_seen = [lens.pinhole(pose).resized(*size) for pose in solved.poses]
+    if solved.zoom is not None:
+        cameras_seen = [
+            camera.replace(fx=camera.fx * zoom, fy=camera.fy * zoom)
+            for camera, zoom in zip(cameras_seen, solved.zoom.tolist(), strict=True)
+        ]
     footage = Footage(
         recipe=recipe,
         camera_motion=solved.motion,
@@ -134,8 +140,8 @@ def prepare(
         distortion=None if lens.is_pinhole else lens,
         error_px=solved.error and solved.error * lens.width / solved.lens.width,
         frames=[
-            Frame(source_index=index, time=time, camera=lens.pinhole(pose).resized(*size))
-            for index, time, pose in zip(indices, times, solved.poses, strict=True)
+            Frame(source_index=index, time=time, camera=camera)
+            for index, time, camera in zip(indices, times, cameras_seen, strict=True)
         ],
         points=[] if solved.points is None else solved.points.tolist(),
     )

@@ -26,6 +26,8 @@ class Recipe(Record):
     max_size: int | None
     masks: str | None
     cameras: str | None
+    fps: float | None = None
+    camera_motion: str = "auto"
 
 
 class Footage(Document):
