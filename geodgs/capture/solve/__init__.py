@@ -99,8 +99,15 @@ def _is_sound(model: Model, size: tuple[int, int]) -> bool:
 
 
 def _solve_keyframes(
-    views: GreyFrames, keyframes: list[int], is_sequence: bool, report: Reporter
+    views: GreyFrames,
+    keyframes: list[int],
+    is_sequence: bool,
+    report: Reporter,
+    motion: CameraMotion | None,
 ) -> tuple[CameraMotion, Model]:
+    if motion == "fixed":
+        lens = centred_lens(views.size, USUAL_FOCAL * max(views.size))
+        return motion, Model(lens, dict.fromkeys(range(views.count), np.eye(4)), {}, 0.0)
     features = {}
     for done, frame in enumerate(keyframes):
         report(Progress("features", done, len(keyframes)))
@@ -111,7 +118,7 @@ def _solve_keyframes(
         cause = "the clip is featureless" if is_blank else "no two frames share enough features"
         raise GeodgsError(f"the camera cannot be found, because {cause}: {ADVICE}")
     pairs = _largest_group([pair for pair, _ in verified])
-    if fixed := _fixed(pairs, views.size):
+    if not motion and (fixed := _fixed(pairs, views.size)):
         return "fixed", fixed
 
     # Structure from motion "succeeds" without parallax too, with invented depths: so test first.
@@ -119,7 +126,7 @@ def _solve_keyframes(
     parallax = min(np.quantile(misses, 0.9) for _, misses in fits) / max(views.size)
     _log.debug("turning alone misses by %.2f px", parallax * max(views.size))
     pan = _simplest(*(model for model, _ in fits))
-    if parallax < _PAN_PARALLAX:
+    if motion == "pan" or (not motion and parallax < _PAN_PARALLAX):
         return "pan", pan
     with TemporaryDirectory(dir=views.folder) as scratch:
         models = reconstruct(features, verified, views.size, Path(scratch), report)
@@ -132,8 +139,14 @@ def _solve_keyframes(
     )
 
 
-def solve(views: GreyFrames, indices: range, times: list[float], report: Reporter) -> Solve:
-    """`indices` and `times` are those of the views in their source."""
+def solve(
+    views: GreyFrames,
+    indices: range,
+    times: list[float],
+    report: Reporter,
+    motion: CameraMotion | None = None,
+) -> Solve:
+    """`indices` and `times` are those of the views in their source. `motion` is the user's word."""
     keyframes, is_sequence = choose_keyframes(views, report)
     if len(keyframes) < views.count:
         _log.warning(
@@ -144,10 +157,10 @@ def solve(views: GreyFrames, indices: range, times: list[float], report: Reporte
 
     def work() -> Arrays:
         with _silent_colmap():
-            motion, model = _solve_keyframes(views, keyframes, is_sequence, report)
-        return model.arrays() | {"motion": np.array(motion)}
+            kind, model = _solve_keyframes(views, keyframes, is_sequence, report, motion)
+        return model.arrays() | {"motion": np.array(kind)}
 
-    found = views.cache.remember(work, "keyframes")
+    found = views.cache.remember(work, "keyframes", motion)
     motion, model = found["motion"].item(), Model.of(found, views.size)
     posed = model.poses if motion == "fixed" else localise(views, model, report)
     require_posed(posed, indices)
