@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import PngImagePlugin
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
 from geodgs.capture import Frame
 from geodgs.errors import GeodgsError
-from geodgs.evaluate.sheets import save_png
 from geodgs.geometry.camera import held_up
 from geodgs.io.files import atomic_path, remove_partials
+from geodgs.io.images import save_png
 from geodgs.progress import Progress, Reporter
 from geodgs.render.images import over, to_pixels
 from geodgs.render.looks import Target
@@ -80,7 +80,7 @@ def _write_video(images: Iterable[Tensor], path: Path, fps: float, grey: float) 
 def _save_signed(pixels: np.ndarray, path: Path) -> None:
     text = PngImagePlugin.PngInfo()
     text.add_text("Software", _SIGNATURE)
-    save_png(Image.fromarray(pixels), path, text)
+    save_png(pixels, path, text)
 
 
 def _is_signed(path: Path) -> bool:

@@ -10,9 +10,10 @@ from unicodedata import normalize
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 from geodgs.errors import GeodgsError
-from geodgs.io.files import is_on_another_computer
+from geodgs.io.files import atomic_path, is_on_another_computer
 from geodgs.limits import require_within
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif"}
@@ -79,6 +80,13 @@ def read_rgba(path: Path, width: int, height: int) -> np.ndarray:
                 rgba, ImageCms.getOpenProfile(BytesIO(profile)), srgb, inPlace=True
             )
         return np.asarray(rgba)
+
+
+def save_png(picture: Image.Image | np.ndarray, path: Path, text: PngInfo | None = None) -> None:
+    """Bare pixels carry none of their source's metadata into the file."""
+    image = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
+    with atomic_path(path) as partial:
+        image.save(partial, "PNG", compress_level=1, pnginfo=text)
 
 
 def natural_order(name: str) -> list[str | int]:
