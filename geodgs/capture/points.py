@@ -20,15 +20,14 @@ def plausible(points: np.ndarray, eyes: np.ndarray) -> np.ndarray:
 
 
 def colours_seen(points: np.ndarray, images: Sequence[FrameImage]) -> np.ndarray:
-    """(N, 3) in 0..1: each point's median over a few shots, which outvotes what passes in front."""
+    """(N, 3) in 0..1: each point's median over a few frames, which outvotes passers-by."""
     samples = []
     for image in images[:: -(-len(images) // _COLOUR_VIEWS)]:
         camera = image.frame.camera
-        x, y, z = camera.world_to_camera[:3] @ np.c_[points, np.ones(len(points))].T
-        depth = np.maximum(z, 1e-12)
-        u, v = x / depth * camera.fx + camera.cx, y / depth * camera.fy + camera.cy
-        seen = (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
+        pixels, depths = camera.project(points)
+        seen = camera.replace(near=1e-12).sees(pixels, depths)  # the world's unit is unknown
+        columns, rows = pixels[seen].astype(int).T
         colours = np.ma.masked_all((len(points), 3))
-        colours[seen] = image.pixels()[v[seen].astype(int), u[seen].astype(int), :3] / 255
+        colours[seen] = image.pixels()[rows, columns, :3] / 255
         samples.append(colours)
     return np.ma.median(np.ma.stack(samples), axis=0).filled(0.5)

@@ -1,27 +1,54 @@
 """The pinhole camera that every reader produces and every renderer takes."""
 
-from typing import Annotated
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import PositiveFloat, PositiveInt, field_validator
 
 from geodgs.io.files import Record
 
 _Row = tuple[float, float, float, float]
-_Positive = Annotated[float, Field(gt=0)]
 
 
-class Camera(Record):
-    """OpenCV axes: x right, y down, z forward. The first pixel's centre is at (0.5, 0.5)."""
+class Intrinsics(Record):
+    """A pixel grid and the pinhole behind it. The first pixel's centre is at (0.5, 0.5)."""
 
-    width: Annotated[int, Field(gt=0)]
-    height: Annotated[int, Field(gt=0)]
-    fx: _Positive
-    fy: _Positive
+    width: PositiveInt
+    height: PositiveInt
+    fx: PositiveFloat
+    fy: PositiveFloat
     cx: float
     cy: float
+
+    @property
+    def focal(self) -> np.ndarray:
+        return np.array([self.fx, self.fy])
+
+    @property
+    def principal_point(self) -> np.ndarray:
+        return np.array([self.cx, self.cy])
+
+    @property
+    def intrinsics(self) -> dict[str, Any]:
+        """These six fields alone, to make another kind of camera from."""
+        return {name: getattr(self, name) for name in Intrinsics.model_fields}
+
+    def pixel_centres(self) -> np.ndarray:
+        """(height, width, 2): x and y."""
+        return np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), -1) + 0.5
+
+    def resized(self, width: int, height: int) -> Self:
+        """The same field of view on another pixel grid."""
+        x, y = width / self.width, height / self.height
+        scaled = {"fx": self.fx * x, "fy": self.fy * y, "cx": self.cx * x, "cy": self.cy * y}
+        return self.replace(width=width, height=height, **scaled)
+
+
+class Camera(Intrinsics):
+    """OpenCV axes: x right, y down, z forward."""
+
     camera_to_world: tuple[_Row, _Row, _Row, _Row]
-    near: _Positive = 0.01  # splats whose centres are nearer than this are not drawn
+    near: PositiveFloat = 0.01  # splats whose centres are nearer than this are not drawn
 
     @field_validator("camera_to_world", mode="before")
     @classmethod
@@ -40,11 +67,30 @@ class Camera(Record):
     def world_to_camera(self) -> np.ndarray:
         return np.linalg.inv(np.array(self.camera_to_world))
 
-    def resized(self, width: int, height: int) -> "Camera":
-        """The same field of view on another pixel grid."""
-        x, y = width / self.width, height / self.height
-        scaled = {"fx": self.fx * x, "fy": self.fy * y, "cx": self.cx * x, "cy": self.cy * y}
-        return self.replace(width=width, height=height, **scaled)
+    def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(..., 3) world points to (..., 2) pixels and their depths along the axis.
+
+        Behind the camera, the depth is negative and the pixel is finite but means nothing.
+        """
+        pose = self.world_to_camera
+        local = points @ pose[:3, :3].T + pose[:3, 3]
+        slopes = local[..., :2] / np.maximum(local[..., 2:], 1e-12)
+        return slopes * self.focal + self.principal_point, local[..., 2]
+
+    def sees(self, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
+        """Which results of `project` are in the picture, and beyond `near`."""
+        inside = (pixels >= 0) & (pixels < (self.width, self.height))
+        return inside.all(-1) & (depths > self.near)
+
+    def rays(self, pixels: np.ndarray) -> np.ndarray:
+        """(..., 2) pixels to (..., 3) directions in the camera's own axes, with z = 1."""
+        slopes = (pixels - self.principal_point) / self.focal
+        return np.concatenate([slopes, np.ones_like(slopes[..., :1])], -1)
+
+    def unproject(self, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
+        """The world points that `project` gives these pixels and depths for."""
+        pose = np.array(self.camera_to_world)
+        return (self.rays(pixels) * depths[..., None]) @ pose[:3, :3].T + pose[:3, 3]
 
     def turned(self, rotation: np.ndarray, pivot: np.ndarray | float = 0) -> "Camera":
         """Carried along by a 3x3 rotation of the world about `pivot`."""

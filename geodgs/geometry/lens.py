@@ -4,28 +4,19 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
 
 from geodgs.errors import GeodgsError
-from geodgs.geometry.camera import Camera
-from geodgs.io.files import Record
+from geodgs.geometry.camera import Camera, Intrinsics
 
-_GRID = {"width", "height", "fx", "fy", "cx", "cy"}
 _ZOOMS = 1.002 ** np.arange(550)  # up to 3x
 
 
-class Distortion(Record):
+class Distortion(Intrinsics):
     """The original lens, in OpenCV's model, on the upright source's pixel grid.
 
-    A ray of a shot's pinhole camera, put through this lens, gives its pixel in the source.
+    A ray of a frame's pinhole camera, put through this lens, gives its pixel in the source.
     """
 
-    width: PositiveInt
-    height: PositiveInt
-    fx: PositiveFloat
-    fy: PositiveFloat
-    cx: float
-    cy: float
     model: Literal["opencv", "fisheye"] = "opencv"
     k1: float = 0
     k2: float = 0
@@ -40,11 +31,6 @@ class Distortion(Record):
     def is_pinhole(self) -> bool:
         terms = self.k1, self.k2, self.k3, self.k4, self.k5, self.k6, self.p1, self.p2
         return self.model == "opencv" and not any(terms)
-
-    def resized(self, width: int, height: int) -> "Distortion":
-        """The same lens on another pixel grid."""
-        camera = self._camera(1, np.eye(4)).resized(width, height)
-        return self.replace(**camera.model_dump(include=_GRID))
 
     def turned(self) -> "Distortion":
         """For the picture after a quarter turn anticlockwise."""
@@ -64,7 +50,7 @@ class Distortion(Record):
             gain /= np.polyval([self.k6, self.k5, self.k4, 1], r2)
         u = x * gain + 2 * self.p1 * x * y + self.p2 * (r2 + 2 * x * x)
         v = y * gain + 2 * self.p2 * x * y + self.p1 * (r2 + 2 * y * y)
-        return np.stack([u * self.fx + self.cx, v * self.fy + self.cy], -1)
+        return np.stack([u, v], -1) * self.focal + self.principal_point
 
     def pinhole(self, camera_to_world: np.ndarray) -> Camera:
         """The undistorted camera: zoomed in just enough to leave no empty border."""
@@ -80,20 +66,16 @@ class Distortion(Record):
         return cv2.remap(pixels, *lookup, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
     def _camera(self, zoom: float, camera_to_world: np.ndarray) -> Camera:
-        grid = self.model_dump(include=_GRID) | {"fx": self.fx * zoom, "fy": self.fy * zoom}
+        grid = self.intrinsics | {"fx": self.fx * zoom, "fy": self.fy * zoom}
         return Camera.model_validate(grid | {"camera_to_world": camera_to_world})
-
-
-def _rays(camera: Camera, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, np.ones_like(x)], -1)
 
 
 @lru_cache(maxsize=64)
 def _zoom(lens: Distortion) -> float:
     size = np.array([lens.width, lens.height])
-    x, y = np.meshgrid(*(np.linspace(0.5, side - 0.5, 17) for side in size))
+    grid = np.stack(np.meshgrid(*(np.linspace(0.5, side - 0.5, 17) for side in size)), -1)
     for zoom in _ZOOMS:
-        pixels = lens.project(_rays(lens._camera(zoom, np.eye(4)), x, y))
+        pixels = lens.project(lens._camera(zoom, np.eye(4)).rays(grid))
         # Far from the axis a polynomial turns back, and shows the same pixels twice.
         unfolded = np.diff(pixels[..., 0], axis=1).min() > 0 < np.diff(pixels[..., 1], axis=0).min()
         if unfolded and (pixels >= 0).all() and (pixels <= size).all():
@@ -104,6 +86,5 @@ def _zoom(lens: Distortion) -> float:
 @lru_cache(maxsize=2)
 def _lookup(lens: Distortion, width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
     camera = lens.pinhole(np.eye(4)).resized(width, height)
-    rays = _rays(camera, *np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5))
-    pixels = lens.resized(width, height).project(rays) - 0.5
+    pixels = lens.resized(width, height).project(camera.rays(camera.pixel_centres())) - 0.5
     return pixels[..., 0].astype(np.float32), pixels[..., 1].astype(np.float32)
