@@ -17,6 +17,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from geodgs.kernels.gpu.programs import kernel_for
+from geodgs.kernels.gpu.runtime import OPTIONS
 
 
 def spilled_bytes(cubin):
@@ -43,7 +44,7 @@ def main(launches, name):
             dict(constants), "constexpr"
         )
         source = ASTSource(kernel, signature, dict(constants))
-        binary = triton.compile(source, target, {"num_warps": warps}).asm[
+        binary = triton.compile(source, target, {"num_warps": warps, **OPTIONS}).asm[
             "hsaco" if is_amd else "cubin"
         ]
         spills[f"{kernel.__name__} {types[3:4]} {constants}"] = (

@@ -1,34 +1,56 @@
 """Choosing a device, with the card and its driver stood in for."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from geodgs import GeodgsError
-from geodgs.cli import self_check
-from geodgs.kernels import devices
+from geodgs.cli.doctor import examine
+from geodgs.kernels import devices, nvml
 from geodgs.train.budget import gaussian_budget
 from geodgs.train.config import make_config
 from trainers import toy_video
+
+GB = 1 << 30
+
+
+def plug_in(monkeypatch, name="NVIDIA GeForce RTX 3060", capability=(8, 6), free=GB):
+    card = nvml.Card(name, "1234", "580.1", capability, free)
+    monkeypatch.setattr(devices, "list_cards", lambda: [card])
+
+
+def on_platform(monkeypatch, platform, **changes):
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(**vars(sys) | changes))
+    devices.sys.platform = platform
 
 
 @pytest.fixture
 def cpu_only_torch(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", None)
-    monkeypatch.setattr(devices, "_nvidia_cards", lambda: ["NVIDIA GeForce RTX 3060, 580.1"])
+    on_platform(monkeypatch, "linux")
+    plug_in(monkeypatch)
 
 
 @pytest.fixture
-def card(gpu, monkeypatch, tmp_path):
+def driver(gpu, monkeypatch, tmp_path):
+    on_platform(monkeypatch, "linux")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Test Card")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 6))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_120", "sm_75", "sm_90a"])
+    monkeypatch.setattr(devices, "cache_folder", lambda: tmp_path / "cache")
+
+
+@pytest.fixture
+def card(driver, monkeypatch):
     """Returns the self-checks that were run; each finds the error in its first element."""
     checks = [1e-5]
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Test Card")
-    monkeypatch.setattr(devices, "user_cache_path", lambda *_, **__: tmp_path)
     monkeypatch.setattr(
-        self_check, "kernel_errors", lambda *a: checks.append(a) or {"position": checks[0]}
+        devices, "_run_self_check", lambda: checks.append(1) or {"position": checks[0]}
     )
     return checks
 
@@ -41,7 +63,7 @@ def test_a_card_with_a_cpu_only_torch_stops_training_and_names_the_fix(cpu_only_
 
 
 def test_no_card(cpu_only_torch, monkeypatch):
-    monkeypatch.setattr(devices, "_nvidia_cards", list)
+    monkeypatch.setattr(devices, "list_cards", list)
     assert devices.choose_device("auto", for_training=True).type == "cpu"
     with pytest.raises(GeodgsError, match="no GPU"):
         devices.choose_device("cuda")
@@ -64,6 +86,77 @@ def test_a_failed_check_stops_training_and_is_not_remembered(card):
         devices.choose_device("auto", for_training=True)
     card[0] = 0
     assert devices.choose_device("auto", for_training=True).type == "cuda"
+
+
+@pytest.mark.parametrize(
+    ("program", "outcome"),
+    [
+        ("print('a library prints'); print('{\"image\": 0.001}')", "passed"),
+        ("import os; os._exit(139)", "exit code 139. Update its driver"),
+        ("raise OSError('no ptxas')", "OSError: no ptxas"),
+    ],
+)
+def test_the_check_runs_in_a_process_that_may_crash(driver, monkeypatch, program, outcome):
+    monkeypatch.setattr(devices, "_SELF_CHECK", ("-c", program))
+    facts, is_ok = examine(False, as_json=False)
+    assert is_ok == (outcome == "passed")
+    assert outcome in facts["self-check" if is_ok else "problem"]
+
+
+def test_an_environment_that_tritons_compilers_cannot_read_is_named(card, monkeypatch):
+    card[0] = 1
+    on_platform(monkeypatch, "win32", prefix=r"C:\Users\Łukasz\env")
+    assert r"cannot read C:\Users\Łukasz\env" in devices.diagnose().problem
+
+
+def uses_the_cpu_and_says(reason, caplog):
+    assert devices.choose_device("auto", for_training=True).type == "cpu"
+    assert reason in caplog.text and "install" not in caplog.text
+    facts, is_ok = examine(False, as_json=True)
+    assert is_ok and reason in facts["unsupported"]
+    with pytest.raises(GeodgsError, match=reason):
+        devices.choose_device("cuda")
+
+
+def test_an_old_card_is_not_told_to_reinstall_torch(cpu_only_torch, monkeypatch, caplog):
+    plug_in(monkeypatch, "GTX 1080", (6, 1))
+    uses_the_cpu_and_says("GTX 1080 is too old: its compute capability is 6.1, and 7.5", caplog)
+
+
+@pytest.mark.parametrize(("oldest", "needed"), [("sm_50", "7.0"), ("sm_75", "7.5")])
+def test_an_old_card_is_not_checked(card, monkeypatch, caplog, oldest, needed):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (6, 1))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_100", oldest])
+    uses_the_cpu_and_says(f"6.1, and {needed} is needed", caplog)
+    assert len(card) == 1
+
+
+@pytest.mark.parametrize(("platform", "reason"), [("darwin", "Mac's GPU"), ("win32", "no NVIDIA")])
+def test_apple_and_amd_on_windows_use_the_cpu(card, monkeypatch, caplog, platform, reason):
+    on_platform(monkeypatch, platform)
+    monkeypatch.setattr(torch.version, "hip", "7.1")
+    monkeypatch.setattr(devices, "list_cards", list)
+    uses_the_cpu_and_says(reason, caplog)
+
+
+def test_on_windows_blenders_share_is_not_free_and_the_process_is_capped(monkeypatch):
+    caps, cuda = [], torch.cuda
+    monkeypatch.setattr(cuda, "mem_get_info", lambda _: (6 * GB, 8 * GB))
+    monkeypatch.setattr(cuda, "memory_reserved", lambda _: 2 * GB)
+    monkeypatch.setattr(cuda, "memory_allocated", lambda _: GB)
+    monkeypatch.setattr(cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="1234"))
+    monkeypatch.setattr(cuda, "set_per_process_memory_fraction", lambda cap, _: caps.append(cap))
+    plug_in(monkeypatch, free=2.25 * GB)
+    on_platform(monkeypatch, "linux")
+    assert (devices.free_memory(torch.device("cuda")), caps) == (7 * GB, [])
+    on_platform(monkeypatch, "win32")
+    assert (devices.free_memory(torch.device("cuda")), caps) == (3 * GB, [0.5])
+
+
+def test_the_driver_lists_the_card_that_torch_uses():
+    uuids = [card.uuid for card in nvml.list_cards()]  # without a driver, it must not raise
+    if torch.cuda.is_available() and not torch.version.hip:
+        assert str(torch.cuda.get_device_properties().uuid) in uuids
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="triton-windows carries a compiler")

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from geodgs.kernels.fused import Lookup, fused
+from geodgs.kernels.trace import Slot, Trace
 from geodgs.model import motion
 
 
@@ -79,3 +80,9 @@ def test_mismatched_arguments_are_refused_before_any_memory_is_touched():
         motion.move_each(*rows(5, 3, 6, 3), *rows(4, 12))
     with pytest.raises(ValueError, match="float64"):
         exp_and_log(torch.ones(2, 3, dtype=torch.float64))
+
+
+def test_an_operation_without_a_gradient_rule_raises():
+    trace = Trace("sine", lambda x: [[x[0].graph.add("sin", x[0])]], [Slot("rows", 1)])
+    with pytest.raises(NotImplementedError, match="'sin' has no gradient rule"):
+        trace.backward([True], [True])

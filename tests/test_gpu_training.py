@@ -9,9 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from geodgs import load_run, train_run
-from geodgs.cli.self_check import TOLERANCE, kernel_errors
+from geodgs.cli.self_check import kernel_errors
 from geodgs.evaluate.scores import evaluate_run
 from geodgs.kernels import forced_backend
+from geodgs.kernels.devices import TOLERANCE
 from geodgs.kernels.pair_room import PairRoom
 from toy_scene import write_toy_dataset
 from trainers import toy_trainer, toy_video

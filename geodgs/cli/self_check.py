@@ -1,4 +1,10 @@
-"""Compares the GPU kernels with the CPU's, on everything that a training step runs."""
+"""Compares the GPU kernels with the CPU's, on everything that a training step runs.
+
+`kernels.devices` runs this as a program, with the card's number, and reads the errors as JSON.
+"""
+
+import json
+import sys
 
 import numpy as np
 import torch
@@ -12,8 +18,7 @@ from geodgs.render import View, rasterize
 from geodgs.render.looks import LOOKS
 from geodgs.train.losses import photometric_error
 
-TOLERANCE = 0.01  # relative; a pixel may fall either side of a splat's cut-off
-
+_SIZES = (500, 131, 77), (100, 1283, 789)  # splats, width, height: one for each tile size
 _CONFIG = ModelConfig(
     motion="nodes",
     appearance="blender",
@@ -71,3 +76,9 @@ def kernel_errors(device: torch.device, count: int, width: int, height: int) -> 
         found = _results(scene, truth, "gpu", device)
     errors = {name: (found[name] - x).norm() / x.norm() for name, x in expected.items()}
     return {name: float(error.nan_to_num(nan=1e9, posinf=1e9)) for name, error in errors.items()}
+
+
+if __name__ == "__main__":
+    torch.cuda.set_device(int(sys.argv[1]))
+    checks = [kernel_errors(torch.device("cuda"), *size) for size in _SIZES]
+    print(json.dumps({name: max(errors[name] for errors in checks) for name in checks[0]}))

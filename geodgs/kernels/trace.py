@@ -41,7 +41,8 @@ class Program:
 
     @cached_property
     def identifier(self) -> str:
-        return f"{self.name}_{hashlib.sha256(repr(self).encode()).hexdigest()[:16]}"
+        """Short, since both compilers name their files after it."""
+        return f"{self.name[:22]}_{hashlib.sha256(repr(self).encode()).hexdigest()[:12]}"
 
 
 class Graph:
@@ -130,6 +131,8 @@ _DERIVATIVES: dict[str, Callable[..., tuple[Symbol | None, ...]]] = {
     "exp": lambda g, y, a: (g * y,),
     "log": lambda g, y, a: (g / a,),
     "where": lambda g, y, c, a, b: (None, g.where(c, 0), y.graph.add("where", c, 0, g)),
+    "less": lambda g, y, a, b: (None, None),
+    "detach": lambda g, y, a: (None,),
 }
 
 
@@ -143,7 +146,9 @@ def _backpropagate(graph: Graph, seeds: list[tuple[Symbol, Symbol]]) -> dict[Sym
     for seed in seeds:
         accumulate(*seed)
     for symbol in reversed(list(graph.symbols.values())):
-        if symbol in gradients and symbol.step.op in _DERIVATIVES:
+        if symbol in gradients and symbol.operands:
+            if symbol.step.op not in _DERIVATIVES:
+                raise NotImplementedError(f"{symbol.step.op!r} has no gradient rule")
             parts = _DERIVATIVES[symbol.step.op](gradients[symbol], symbol, *symbol.operands)
             for operand, part in zip(symbol.operands, parts, strict=True):
                 accumulate(operand, part)

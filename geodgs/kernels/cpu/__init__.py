@@ -1,5 +1,6 @@
 """The CPU back end: Numba kernels with explicit vector instructions."""
 
+from geodgs.kernels.cpu import caching  # noqa: F401
 from geodgs.kernels.cpu.binning import bin_splats
 from geodgs.kernels.cpu.blending import blend_backward, blend_forward
 from geodgs.kernels.cpu.blurring import blur

@@ -9,9 +9,14 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from platformdirs import user_cache_path
-
 from geodgs.io.files import atomic_path
+from geodgs.kernels.caches import cache_folder, use_ascii_folders
+
+# Fused multiply-adds were Triton's default until 3.9, and the CPU's kernels use them too.
+OPTIONS = {"enable_fp_fusion": True}
+
+if sys.platform == "win32":
+    use_ascii_folders()
 
 
 @cache
@@ -24,11 +29,9 @@ def has_c_compiler() -> bool:
     if find_spec("ziglang") is None:
         return False
     script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m ziglang cc "$@"\n'.encode()
-    path = (
-        user_cache_path("geodgs", ensure_exists=True)
-        / f"cc-{hashlib.sha256(script).hexdigest()[:12]}"
-    )
+    path = cache_folder() / f"cc-{hashlib.sha256(script).hexdigest()[:12]}"
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(path) as partial:
             partial.write_bytes(script)
             partial.chmod(0o755)
@@ -39,4 +42,4 @@ def has_c_compiler() -> bool:
 def launch(kernel: Any, programs: int, *arguments: Any, warps: int = 4, **constants: Any) -> None:
     if programs:
         has_c_compiler()
-        kernel[(programs,)](*arguments, num_warps=warps, **constants)
+        kernel[(programs,)](*arguments, num_warps=warps, **OPTIONS, **constants)
