@@ -17,7 +17,7 @@ from .job import Job, Steps
 
 BUNDLED = Path(__file__).parent / "bundled"
 _PYTHON = Path("Scripts/python.exe" if os.name == "nt" else "bin/python")
-_PYTHON_VERSION = "3.12"
+_PYTHON_VERSION = "3.14"
 
 
 def preferences() -> bpy.types.AddonPreferences:
