@@ -19,7 +19,7 @@ from geodgs_export.manifest import Manifest
 from geodgs_export.ply import read_ply
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
-from blender_addon.sources import open_bake
+from blender_addon.io.sources import open_bake
 
 FIXTURES = Path(__file__).parent / "fixtures"
 BAKES = {

@@ -8,7 +8,7 @@ from synthetic_bakes import camera_at, splat, write_counting_bake, write_splats
 
 sys.path.append(str(REPOSITORY))
 from blender_addon.errors import Problem
-from blender_addon.sources import open_bake
+from blender_addon.io.sources import open_bake
 
 
 def layers(**changes):

@@ -16,7 +16,7 @@ PATIENCE = 600  # seconds; a first run compiles the trainer's kernels
 
 def wait(until=lambda job: False):
     """Poll until the job ends or `until` holds. Returns the job, and the stages that it showed."""
-    monitor, stages, deadline = addon("monitor"), [], time.monotonic() + PATIENCE
+    monitor, stages, deadline = addon("jobs.monitor"), [], time.monotonic() + PATIENCE
     while monitor.poll() and monitor.is_busy() and not until(monitor.job):
         assert time.monotonic() < deadline, monitor.job.log.read_text()
         stages.append(monitor.job.stage)
@@ -79,7 +79,7 @@ def leave_while_training(python, settings, way):
 
 def set_up_trainer(bundled):
     start_with_addon()
-    environment = addon("environment")
+    environment = addon("jobs.environment")
     result = {"bare": error_of(bpy.ops.geodgs.set_up_trainer)}
     environment.BUNDLED = Path(bundled)
     environment._trainer_digest.cache_clear()
@@ -92,7 +92,7 @@ def set_up_trainer(bundled):
     next(Path(bundled).glob("geodgs*")).write_text("a newer trainer")
     environment._trainer_digest.cache_clear()
     result["after_update"] = environment.trainer_python()
-    shutil.rmtree(addon("monitor").user_folder())
+    shutil.rmtree(addon("extension").user_folder())
     return result
 
 
@@ -142,7 +142,7 @@ def train_with_solve_and_mask(python, settings, picture, markers, lens):
     bpy.context.object.update_tag()
     return {
         "unsolved": unsolved,
-        "has_preview": addon("monitor").preview_icon() is not None,
+        "has_preview": addon("jobs.monitor").preview_icon() is not None,
         "cameras": json.loads(Path(settings["output"], "tracker_cameras.json").read_text()),
         "masks": sorted(os.listdir(Path(settings["output"], "drawn_masks"))),
         "scenes": len(bpy.data.scenes),

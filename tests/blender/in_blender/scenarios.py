@@ -109,7 +109,7 @@ def lose_and_find_files(bake_dir, blend, elsewhere):
     os.rename(bake_dir, elsewhere)
     result = {"on_load": complaints(lambda: bpy.ops.wm.open_mainfile(filepath=blend))}
     bpy.ops.geodgs.locate_files(filepath=elsewhere)
-    result |= {"shown": shown([1, 3]), "problems": dict(addon("bake_links").problems)}
+    result |= {"shown": shown([1, 3]), "problems": dict(addon("scene.bake_links").problems)}
     os.remove(os.path.join(elsewhere, "proxy", "moving_0004.ply"))
     bpy.context.scene.cycles.samples = 1
     bpy.context.scene.cycles.use_denoising = False

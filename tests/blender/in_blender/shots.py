@@ -69,7 +69,7 @@ def with_cubes(folder, bake_dir, cubes, footage=None):
 
 def passes(folder, bake_dir, footage):
     set_up(bake_dir, footage)
-    scene, compositor = bpy.context.scene, addon("compositor")
+    scene, compositor = bpy.context.scene, addon("scene.compositor")
     pictures = {"plate": render(Path(folder, "plate"), 3, 1)}
     tree = compositor.scene_tree(scene)
     scene.view_settings.view_transform = "Raw"
@@ -97,7 +97,7 @@ def motion_blur(folder, bake_dir):
 
 def around_the_users_nodes(bake_dir, short_footage):
     start_with_addon()
-    scene, compositor = bpy.context.scene, addon("compositor")
+    scene, compositor = bpy.context.scene, addon("scene.compositor")
     tree = compositor.scene_tree(scene)
     blur = tree.nodes.new("CompositorNodeBlur")
     tree.links.new(blur.outputs[0], compositor.output_socket(tree))

@@ -54,9 +54,9 @@ def error_of(operator, **options):
 
 def stage_shots(bake_dir, shots, blend):
     start_with_addon()
-    cameras, scene = addon("camera"), bpy.context.scene
+    cameras, scene = addon("scene.camera"), bpy.context.scene
     # Starting at the first index makes scene frames equal run frames.
-    bake = addon("sources").open_bake(Path(bake_dir))
+    bake = addon("io.sources").open_bake(Path(bake_dir))
     root = import_bake(bake_dir, start_frame=bake.frames[0].index)
     bpy.ops.geodgs.set_up_shot()
     scene.render.use_compositing = False
@@ -64,7 +64,7 @@ def stage_shots(bake_dir, shots, blend):
     for index, entry in shots:
         camera_object, camera = scene.camera, bake.cameras[0]
         if entry:
-            camera = addon("bake").parse_camera(entry)
+            camera = addon("io.bake").parse_camera(entry)
             camera_object = cameras.new_camera("shot", camera)
             camera_object.parent = root
             scene.collection.objects.link(camera_object)

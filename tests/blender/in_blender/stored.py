@@ -61,7 +61,7 @@ def open_with_addon(blend, frames, panel):
         "panel": {name: getattr(settings, name) for name in panel},
         "pointers": [settings.solved_clip.name, settings.mask.name],
         "shot": [root.geodgs.mode, root.geodgs.footage],
-        "problems": dict(addon("bake_links").problems),
+        "problems": dict(addon("scene.bake_links").problems),
     }
     bpy.ops.geodgs.set_up_shot()
     return result | {"view_layers": [layer.name for layer in bpy.context.scene.view_layers]}

@@ -25,8 +25,8 @@ def change_frames(bake_dir, changes, seconds, python):
     start_with_addon()
     # A real shot has more frames than Blender's file cache holds; these few must not fit either.
     bpy.context.preferences.system.memory_cache_limit = 1
-    root = import_bake(bake_dir, {"ends": addon("rig").LOOP})
-    scene, [layer] = bpy.context.scene, addon("rig").parts(root, "moving")
+    root = import_bake(bake_dir, {"ends": addon("scene.rig").LOOP})
+    scene, [layer] = bpy.context.scene, addon("scene.rig").parts(root, "moving")
     assert len({first_x(layer, frame) for frame in (1, 2, 3)}) == 3
     early, milliseconds = megabytes(python), []
     while len(milliseconds) < changes and sum(milliseconds) < 1000 * seconds:
@@ -43,7 +43,7 @@ def import_each(bakes, python):
     for name, folder in bakes.items():
         start_with_addon()
         start = time.perf_counter()
-        [layer] = addon("rig").parts(import_bake(folder), "moving")
+        [layer] = addon("scene.rig").parts(import_bake(folder), "moving")
         first_x(layer, 1)
         results[name] = time.perf_counter() - start, megabytes(python)
     return results

@@ -1,0 +1,1 @@
+"""Reading bakes and other tools' splats. Nothing here imports bpy."""

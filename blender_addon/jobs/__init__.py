@@ -1,0 +1,1 @@
+"""Setting up and running the trainer, in child processes."""

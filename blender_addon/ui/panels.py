@@ -1,0 +1,132 @@
+"""The sidebar's geodgs tab."""
+
+import shutil
+from pathlib import Path
+from typing import Any, ClassVar
+
+import bpy
+
+from .. import extension
+from ..jobs import environment, monitor, training
+from ..nodes.splats import HAS_NATIVE_SPLATS
+from ..scene import bake_links, rig
+from .widgets import Layout, draw_device, draw_job, draw_set_up, paragraph, size_text
+
+
+def _draw_disk(layout: Layout, settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> None:
+    output = training.output_folder(settings)
+    assert output
+    needed = training.disk_bytes(settings, facts)
+    existing = next((path for path in (output, *output.parents) if path.exists()), None)
+    free = shutil.disk_usage(existing).free if existing else 0
+    text = f"{output.name} will take about {size_text(needed)}; {size_text(free)} is free"
+    paragraph(layout, text, "DISK_DRIVE" if needed < free else "ERROR")
+
+
+class _Panel(bpy.types.Panel):
+    bl_space_type, bl_region_type, bl_category = "VIEW_3D", "UI", "geodgs"
+
+    def form(self) -> Layout:
+        column = self.layout.column()
+        column.use_property_split, column.use_property_decorate = True, False
+        return column
+
+
+class GEODGS_PT_train(_Panel):
+    bl_label = "Train from Footage"
+
+    def draw(self, context: bpy.types.Context) -> None:
+        python = environment.trainer_python()
+        if python is None:
+            text = "The trainer is a separate download: about 0.5 GB, or 4 GB for a GPU."
+            paragraph(self.layout, text)
+            self.form().prop(extension.preferences(), "torch_backend", text="PyTorch")
+            draw_set_up(self.layout, "Set Up Trainer")
+            return
+        if not monitor.is_busy():
+            self._draw_settings(context.scene.geodgs, python)
+            self._draw_buttons(context.scene.geodgs)
+        draw_job(self.layout, "training")
+
+    def _draw_settings(self, settings: bpy.types.PropertyGroup, python: Path) -> None:
+        form, source = self.form(), training.source_path(settings)
+        form.prop(settings, "source")
+        facts = monitor.ask(python, "info", str(source)) if source else None
+        if facts and "problem" in facts:
+            paragraph(form, facts["problem"], "ERROR")
+            facts = None
+        elif facts:
+            text = "{frames} frames, {width} x {height}, {fps:.4g} fps".format(**facts)
+            paragraph(form, text, "SEQUENCE")
+        form.prop(settings, "use_range")
+        if settings.use_range:
+            pair = form.column(align=True)
+            pair.prop(settings, "first")
+            pair.prop(settings, "last")
+        form.prop(settings, "masks")
+        if settings.masks != "NONE":
+            form.prop(settings, "mask" if settings.masks == "MASK" else "mask_folder")
+        if bpy.data.movieclips:
+            form.prop(settings, "solved_clip")
+        form.prop(settings, "quality")
+        form.prop(settings, "device")
+        draw_device(form, python, settings.device)
+        form.prop(settings, "output", placeholder="Automatic")
+        if facts:
+            _draw_disk(form, settings, facts)
+        header, body = form.panel("geodgs_advanced", default_closed=True)
+        header.label(text="Advanced")
+        for name in ("steps", "max_size", "subject_distance") if body else ():
+            body.prop(settings, name)
+
+    def _draw_buttons(self, settings: bpy.types.PropertyGroup) -> None:
+        row = self.layout.row()
+        row.scale_y, row.enabled = 1.4, bool(settings.source)
+        if training.has_run(settings):
+            row.operator("geodgs.train", text="Resume", icon="PLAY").resume = True
+            row.operator("geodgs.train", text="Train Again").overwrite = True
+        else:
+            row.operator("geodgs.train", icon="PLAY")
+
+
+class GEODGS_PT_sequence(_Panel):
+    bl_label = "Splat Sequence"
+    _CONTROLS: ClassVar[dict[str, str]] = {
+        "start_frame": "Start Frame",
+        "speed": "Speed",
+        "ends": "At the Ends",
+        "density": "Viewport",
+        "crop": "Crop to Box",
+    }
+
+    def draw(self, context: bpy.types.Context) -> None:
+        root = rig.active_root(context)
+        if root is None:
+            if rig.roots(context.scene):
+                self.layout.label(text="Select a sequence")
+            self.layout.operator("geodgs.import_bake", icon="IMPORT")
+            return
+        self.layout.label(text=root.name, icon="OUTLINER_OB_POINTCLOUD", translate=False)
+        if problem := bake_links.problems.get(root.name):
+            paragraph(self.layout, problem, "ERROR")
+            self.layout.operator("geodgs.locate_files", icon="FILE_FOLDER")
+        form = self.form()
+        form.row().prop(root.geodgs, "mode", expand=True)
+        if root.geodgs.mode == "ORIGINAL":
+            form.prop(root.geodgs, "footage")
+        row = self.layout.row()
+        row.scale_y = 1.4
+        row.operator("geodgs.set_up_shot", icon="VIEW_CAMERA")
+        form = self.form()
+        for name, label in self._CONTROLS.items():
+            form.prop(root, f'["{name}"]', text=label)
+        for layer in rig.parts(root, "moving", "static"):
+            row = self.layout.row(align=True)
+            row.label(text=f"{layer[rig.ROLE].title()} layer")
+            row.prop(layer, "hide_viewport", text="", emboss=False)
+            row.prop(layer, "hide_render", text="", emboss=False)
+        if not HAS_NATIVE_SPLATS and context.space_data.shading.type in ("SOLID", "WIREFRAME"):
+            paragraph(self.layout, "Material Preview shows the splats' colours", "INFO")
+
+
+CLASSES = GEODGS_PT_train, GEODGS_PT_sequence

@@ -1,0 +1,129 @@
+"""What the panels edit. The scene's and objects' settings are saved in the .blend."""
+
+# Blender declares properties as annotations, which are not types.
+# mypy: disable-error-code="valid-type"
+
+import bpy
+from bpy.props import (
+    BoolProperty,
+    EnumProperty,
+    FloatProperty,
+    IntProperty,
+    PointerProperty,
+    StringProperty,
+)
+
+from ..jobs import monitor
+
+_RELATIVE = {"PATH_SUPPORTS_BLEND_RELATIVE"}
+
+
+def _on_source(settings: "TrainSettings", context: bpy.types.Context) -> None:
+    monitor.forget_answers("info")
+
+
+def _on_solved_clip(settings: "TrainSettings", context: bpy.types.Context) -> None:
+    if settings.solved_clip:
+        settings.source = settings.solved_clip.filepath
+
+
+class TrainSettings(bpy.types.PropertyGroup):
+    source: StringProperty(
+        name="Footage",
+        description="A video, any picture of an image sequence, or a dataset's folder",
+        subtype="FILE_PATH",
+        options=_RELATIVE,
+        update=_on_source,
+    )
+    use_range: BoolProperty(
+        name="Frame Range", description="Train on a part of the footage", options=set()
+    )
+    first: IntProperty(
+        name="First", description="The footage's first frame is 1", min=1, default=1, options=set()
+    )
+    last: IntProperty(name="Last", min=1, default=100, options=set())
+    masks: EnumProperty(
+        name="Masks",
+        description="Marks the moving subject, which helps the camera solve and the layers",
+        items=[
+            ("NONE", "None", "Let the trainer find what moves"),
+            ("FOLDER", "Folder", "One picture for each frame, white on the subject"),
+            ("MASK", "Blender Mask", "A mask drawn round the subject in the Movie Clip Editor"),
+        ],
+        options=set(),
+    )
+    mask_folder: StringProperty(name="Folder", subtype="DIR_PATH", options=_RELATIVE)
+    mask: PointerProperty(name="Mask", type=bpy.types.Mask)
+    solved_clip: PointerProperty(
+        name="Solve",
+        description="A clip solved in Blender's tracker. If empty, the trainer solves the camera",
+        type=bpy.types.MovieClip,
+        update=_on_solved_clip,
+    )
+    quality: EnumProperty(
+        name="Quality",
+        items=[
+            ("draft", "Draft", "A quick look"),
+            ("standard", "Standard", "For most shots"),
+            ("high", "High", "More splats and steps, best on a GPU"),
+        ],
+        default="standard",
+        options=set(),
+    )
+    device: EnumProperty(
+        name="Device",
+        items=[
+            ("auto", "Automatic", "The GPU if there is one"),
+            ("cuda", "GPU", ""),
+            ("cpu", "CPU", ""),
+        ],
+        options=set(),
+    )
+    output: StringProperty(
+        name="Output",
+        description="Folder for the run and its bake. If empty, one beside the .blend or footage",
+        subtype="DIR_PATH",
+        options=_RELATIVE,
+    )
+    steps: IntProperty(
+        name="Steps", description="Training steps. 0 follows Quality", min=0, options=set()
+    )
+    max_size: IntProperty(
+        name="Max Size",
+        description="Shrink the footage's longer side to this. 0 lets the trainer choose",
+        min=0,
+        subtype="PIXEL",
+        options=set(),
+    )
+    subject_distance: FloatProperty(
+        name="Distance",
+        description="To the subject, for pans and tripod shots, which measure no depth. 0 guesses",
+        min=0,
+        subtype="DISTANCE",
+        options=set(),
+    )
+
+
+class ShotSettings(bpy.types.PropertyGroup):
+    mode: EnumProperty(
+        name="Show",
+        items=[
+            ("SPLATS", "Splats", "Render the splats over the undistorted footage"),
+            (
+                "ORIGINAL",
+                "Original",
+                "Keep the original footage and view transform. The splats only hide CG objects "
+                "and catch their shadows",
+            ),
+        ],
+        options=set(),
+    )
+    footage: StringProperty(
+        name="Footage",
+        description="The video that was trained on, or any picture of the image sequence",
+        subtype="FILE_PATH",
+        options=_RELATIVE,
+    )
+
+
+CLASSES = TrainSettings, ShotSettings
