@@ -35,11 +35,12 @@ from geodgs.capture import load_capture  # noqa: E402
 from geodgs.kernels import backend_for  # noqa: E402
 from geodgs.kernels.devices import choose_device, device_name, versions  # noqa: E402
 from geodgs.kernels.pair_room import PairRoom  # noqa: E402
+from geodgs.priors import Priors  # noqa: E402
 from geodgs.render import View, rasterize, rasterizer  # noqa: E402
 from geodgs.render.inria import inria_rasterizer  # noqa: E402
 from geodgs.train import trainer as training  # noqa: E402
 from geodgs.train.config import TrainConfig, parse_settings  # noqa: E402
-from geodgs.train.setup import resumed_trainer  # noqa: E402
+from geodgs.train.fit import fit  # noqa: E402
 
 GPU_TESTS = "rasterizer", "fused", "metrics", "gpu_training", "inria"
 TIME_LIMIT = 570  # seconds; training stops in time for the table to be printed
@@ -111,9 +112,9 @@ def time_stages(run: Run, source: Path, steps: int) -> None:
     """Replays steps from after growth on the trained model, waiting at each stage."""
     record, model = run.record, run.model
     config = TrainConfig.model_validate(record.recipe)
-    trainer = resumed_trainer(
-        load_capture(source), record.normalisation, config, model, record.budget
-    )
+    capture = load_capture(source)
+    priors = Priors(capture, record.normalisation)
+    trainer = fit(capture, priors, config, model.device, resumed=(model, record.budget))
     trainer.steps_done = trainer.schedule.step_at(config.grow_until) + 1
     steps = max(min(steps, (config.steps - trainer.steps_done) // 3 - 2), 1)
     show(
@@ -124,7 +125,7 @@ def time_stages(run: Run, source: Path, steps: int) -> None:
     backend, totals, inner = backend_for(model.device), Counter[str](), [0.0]
     stages = {
         "encoder and U-Net": (model, "encode"),
-        "decoder and skinning": (model, "pose"),
+        "decoder and skinning": (model, "deform"),
         "project and shade": (rasterizer, "project_and_shade"),
         "bin": (backend, "bin_splats"),
         "blend": (backend, "blend_forward"),

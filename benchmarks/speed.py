@@ -157,8 +157,9 @@ def through_the_api(case: Case) -> dict[str, Cost]:
     from geodgs.capture.centring import find_normalisation
     from geodgs.evaluate.movies import render_frames
     from geodgs.kernels.devices import choose_device
+    from geodgs.priors import Priors
     from geodgs.train.config import DEFAULT_PRESET, make_config
-    from geodgs.train.setup import new_trainer
+    from geodgs.train.fit import fit
     from geodgs_export.bake import bake
 
     costs, folder, clip = {}, case.folder, case.folder / "clip.mp4"
@@ -174,7 +175,9 @@ def through_the_api(case: Case) -> dict[str, Cost]:
 
     capture = load_capture(clip, solved, folder / "decoded")
     config = make_config(DEFAULT_PRESET, case.settings | {"steps": 2 * STEPS}, capture)
-    trainer = new_trainer(capture, find_normalisation(capture), config, choose_device("auto"))
+    trainer = fit(
+        capture, Priors(capture, find_normalisation(capture)), config, choose_device("auto")
+    )
     for _ in range(2):  # the first group loads the kernels
         seconds, peak = measure(
             lambda: [float(trainer.step()) for _ in range(STEPS)], psutil.Process()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.spatial import KDTree
 
 from geodgs import LOOKS, evaluate_run, load_run, render_splats, train_run
 from geodgs.capture import FrameImage
@@ -15,6 +16,7 @@ from geodgs.capture.centring import find_normalisation
 from geodgs.capture.types import read_pixels
 from geodgs.evaluate.metrics import psnr
 from geodgs.io.cache import StageCache
+from geodgs.priors import Priors
 from geodgs.priors.depth import lift
 from geodgs.priors.tracks import follow_points
 from geodgs.render.images import over
@@ -42,7 +44,7 @@ def train_on(monkeypatch, tmp_path, toy_dataset):
     """Trains a run on a capture that is already in memory, and returns it with its test PSNR."""
 
     def train(capture, name="run", steps=300, **settings):
-        for module in "train.session", "evaluation":
+        for module in "train.api", "evaluate.scores":
             monkeypatch.setattr(f"geodgs.{module}.load_capture", lambda *_: capture)
         settings = SMALL | {"budget": 4000} | settings
         train_run(toy_dataset, tmp_path / name, preset="draft", steps=steps, settings=settings)
@@ -84,18 +86,21 @@ def test_on_a_tripod_the_subject_stands_at_its_distance_before_the_background(tr
     assert np.median(depth[~mask]) > 5 and score > 26
 
 
-def test_a_tripod_s_background_is_seeded_at_staggered_distances():
-    capture = toy_video(tripod=True)
-    tracks = follow_points(read_pixels(capture.train), StageCache(), lambda done: None)
-    cameras = [shot.frame.camera for shot in capture.train]
-    lifted = lift(
-        tracks, cameras, np.zeros(len(tracks.lengths), bool), False, StageCache(), lambda done: None
-    )
-    wall = lifted.points[lifted.anchor][~lifted.moves]
-    distances = np.linalg.norm(wall - cameras[0].position, axis=1)
-    assert np.quantile(distances, [0, 0.25, 0.75, 1]) == pytest.approx(
-        [5.88, 5.94, 6.06, 6.12], abs=0.02
-    )
+def test_a_tripod_s_background_seeds_keep_their_order_in_single_precision():
+    """On one exact sphere, rounding alone would decide which splat a renderer draws in front."""
+    capture = toy_video(tripod=True, frames=8)
+    priors = Priors(capture, find_normalisation(capture))
+    points, camera = priors.depth.points[priors.depth.anchor], priors.track_cameras[0]
+    wall, disc = (points[chosen] for chosen in (~priors.depth.moves, priors.depth.moves))
+    first, second = KDTree(wall).query_pairs(0.4, output_type="ndarray").T
+
+    def distances(points, kind=np.float64):
+        return np.linalg.norm(points.astype(kind) - camera.position.astype(kind), axis=1)
+
+    exact, rounded = distances(wall), distances(wall, np.float32)
+    agree = np.sign(exact[first] - exact[second]) == np.sign(rounded[first] - rounded[second])
+    assert len(agree) > 300 and agree.mean() > 0.99
+    assert distances(disc).max() < exact.min()
 
 
 def test_exposure_and_a_wrong_pose_are_corrected(train_on):
@@ -174,7 +179,7 @@ def test_from_a_video_file_to_a_run_that_stands_alone(tmp_path):
 @pytest.mark.parametrize("layout", ["colmap", "nerfies"])
 def test_other_tools_captures_train(shared_data, layout):
     trainer = toy_trainer(shared_data / "formats" / layout, steps=200, budget=1500)
-    truth = trainer.views.sample(trainer.schedule.from_middle[0]).truth[:3]
+    truth = trainer.samples.sample(trainer.schedule.from_middle[0]).rgba[:3]
     before = psnr(over(trainer.preview(), 0.5), truth)
     for _ in range(200):
         trainer.step()

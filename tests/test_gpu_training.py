@@ -220,9 +220,9 @@ def test_pair_room_follows_the_busiest_view():
 
 def test_bfloat16_in_the_unet_moves_no_gaussian_visibly(tiny_run):
     model, t = load_run(tiny_run, "cpu").model, torch.tensor([0.9])
-    exact = model.pose(model.encode(), t).position
+    exact = model.deform(model.encode(), t).position
     model.field.encoder.unet_in_bfloat16 = True
-    rounded = model.pose(model.encode(), t).position
+    rounded = model.deform(model.encode(), t).position
     assert 0 < (rounded - exact).abs().max() < 2e-3
     rounded.sum().backward()
     assert all(

@@ -15,10 +15,11 @@ from geodgs.capture.centring import find_normalisation
 from geodgs.capture.footage import prepare as footage
 from geodgs.capture.solve import flow, matching
 from geodgs.io.cache import StageCache
+from geodgs.priors import Priors
 from geodgs.priors import depth as lifting
 from geodgs.priors import tracks as tracking
 from geodgs.train.config import make_config
-from geodgs.train.setup import new_trainer
+from geodgs.train.fit import fit
 from geodgs.train.start import first_motion
 from trainers import SMALL, toy_video
 
@@ -97,7 +98,7 @@ def test_other_footage_gains_nothing_from_a_cut_off_load(tmp_path):
 
 
 def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(first_motion, "_NOTE_SECONDS", 0)
+    monkeypatch.setattr(first_motion, "_SAVE_SECONDS", 0)
     monkeypatch.setattr(first_motion, "_REBIND_EVERY", 8)
     calls = count_calls(
         monkeypatch,
@@ -110,8 +111,9 @@ def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkey
     config = make_config("draft", SMALL | {"steps": 32, "track_steps": 1, "budget": 500}, capture)
 
     def first_model(report, folder=tmp_path):
-        given = capture, find_normalisation(capture), config, torch.device("cpu")
-        return new_trainer(*given, lambda p: report(p.stage, p.step, p.total), folder).model
+        given = StageCache(folder), lambda p: report(p.stage, p.step, p.total)
+        priors = Priors(capture, find_normalisation(capture), *given)
+        return fit(capture, priors, config, torch.device("cpu"), *given).model
 
     whole = first_model(lambda *_: None, None)
     once = calls.copy()

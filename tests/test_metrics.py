@@ -5,7 +5,8 @@ from torch.nn import functional
 from geodgs import LOOKS
 from geodgs.evaluate import metrics
 from geodgs.render import Rendering
-from geodgs.train.losses import outline_error, photometric_error
+from geodgs.train.losses import photometric_error
+from geodgs.train.losses.outline import outline_error
 
 
 def dense_ssim(x, y):

@@ -37,8 +37,8 @@ def make_model(preset="draft", count=300, **settings):
     return model, config
 
 
-def pose_at(model, t=0.3):
-    return model.pose(model.encode(), torch.tensor([t]))
+def deformed_at(model, t=0.3):
+    return model.deform(model.encode(), torch.tensor([t]))
 
 
 @pytest.mark.parametrize("size", [4, 6])
@@ -63,7 +63,7 @@ def test_quaternions_agree_with_scipy_even_at_half_turns():
 def test_decoded_motion_is_applied_as_the_paper_says(preset, rotation):
     model, _ = make_model(preset, rotation=rotation)
     canonical = model.gaussians
-    torch.testing.assert_close(pose_at(model).position, canonical["position"])
+    torch.testing.assert_close(deformed_at(model).position, canonical["position"])
 
     turn = Rotation.from_rotvec([0.3, -0.8, 0.5])
     matrix = torch.tensor(turn.as_matrix(), dtype=torch.float32)
@@ -74,7 +74,7 @@ def test_decoded_motion_is_applied_as_the_paper_says(preset, rotation):
     )
     shift, growth = torch.tensor([0.1, 0.2, -0.3]), torch.tensor([0.5, 0, -0.5])
     model.field.decoder.head.bias.data = torch.cat([shift, growth, change.float()])
-    pose = pose_at(model)
+    pose = deformed_at(model)
     torch.testing.assert_close(
         matrices(pose.rotation), matrix @ matrices(canonical["rotation"]), atol=1e-4, rtol=0
     )
@@ -90,11 +90,11 @@ def test_gaussians_follow_a_rigid_motion_of_their_nodes_without_strain(monkeypat
     same = torch.cat([torch.zeros(3), matrix.T[:2].flatten()])[:, None].expand(-1, centres.shape[1])
     decoded = torch.cat([matrix @ centres + 2 - centres, same])
     monkeypatch.setattr(model.field.decoder, "forward", lambda features, t: decoded)
-    pose = pose_at(model)
+    pose = deformed_at(model)
     torch.testing.assert_close(pose.position, matrix @ model.gaussians["position"] + 2)
     assert model.field.strain(pose.nodes) < 0.002
     decoded[:3] *= 1.5
-    assert model.field.strain(pose_at(model).nodes) > 0.1
+    assert model.field.strain(deformed_at(model).nodes) > 0.1
 
 
 def test_nodes_are_the_nearest_voxels():
@@ -129,7 +129,7 @@ def test_size_at_time_t_decides_between_clone_and_split(space, splits):
     before = {name: rows.detach().clone() for name, rows in model.gaussians.items()}
     density = DensityControl(model, Optimiser(model, config, 4), config, 4)
     density.totals[2], density.totals[0, 5], density.totals[0, 6] = 1, 3e-4, 1e-4
-    density.adjust(pose_at(model), 10**6, torch.Generator())
+    density.adjust(deformed_at(model), 10**6, torch.Generator())
 
     assert (model.subject_count, model.moving_count, len(model)) == (100, 199, 298)
     children = model.gaussians["log_scale"][:, 4:6]
@@ -146,7 +146,7 @@ def test_the_static_layer_never_moves():
     model.subject_count = model.moving_count = 120
     model.bind()
     torch.nn.init.normal_(model.field.decoder.head.weight)
-    early, late = pose_at(model, 0).position, pose_at(model, 1).position
+    early, late = deformed_at(model, 0).position, deformed_at(model, 1).position
     assert torch.equal(early[:, 120:], late[:, 120:])
     assert (early - late)[:, :120].norm(dim=0).min() > 0
 

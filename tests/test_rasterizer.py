@@ -158,11 +158,11 @@ def test_pairs_that_do_not_fit_give_no_gradient_until_the_room_has_grown(gpu):
 
 
 @pytest.mark.parametrize("order", ["depth", "distance"])
-def test_the_slant_is_the_spread_of_the_key_where_rays_meet_the_densest_point(order):
+def test_the_spread_is_the_spread_of_the_key_where_rays_meet_the_densest_point(order):
     splats = random_splats(40, 3, sigma=0.005)
     camera = look_at((4, 1, 2), 64, 64, fx=40, fy=40)
     view = View.of(camera, torch.device("cpu"))
-    slants = project_and_shade(splats, view, LOOKS["blender"].replace(order=order))[3][1]
+    spreads = project_and_shade(splats, view, LOOKS["blender"].replace(order=order))[3][1]
     axes = rotation_matrices(splats.rotation.double()) * splats.log_scale.T.exp()[:, None]
     noise = torch.randn(40, 20_000, 3, generator=torch.Generator().manual_seed(0)).double()
     centres = splats.position.T[:, None] - torch.tensor(camera.position)
@@ -170,7 +170,7 @@ def test_the_slant_is_the_spread_of_the_key_where_rays_meet_the_densest_point(or
     weighted = rays @ (axes @ axes.mT).inverse()
     along = (weighted * centres).sum(2) / (weighted * rays).sum(2)
     keys = along * (rays @ torch.tensor(camera.forward) if order == "depth" else rays.norm(dim=2))
-    torch.testing.assert_close(slants.double(), keys.std(1), rtol=0.03, atol=1e-4)
+    torch.testing.assert_close(spreads.double(), keys.std(1), rtol=0.03, atol=1e-4)
 
 
 def test_order_noise_swaps_slanted_splats_but_not_spheres():

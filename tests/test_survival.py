@@ -22,8 +22,8 @@ from geodgs.capture.centring import find_normalisation
 from geodgs.evaluate.movies import render_frames
 from geodgs.io.cache import StageCache
 from geodgs.train import loop, picture_store
+from geodgs.train.samples import TrainingSet
 from geodgs.train.trainer import Trainer
-from geodgs.train.views import TrainingViews
 from geodgs_export.bake import bake
 from toy_scene import write_toy_dataset
 from trainers import SMALL, toy_trainer, toy_video
@@ -175,11 +175,11 @@ def test_pictures_kept_on_disk_train_exactly_as_those_in_memory(monkeypatch, tmp
 def test_a_step_reads_its_picture_once_unless_the_device_holds_it(resident, reads):
     capture, read = toy_video(frames=8), Mock(return_value=np.full((4, 80, 80), 255, np.uint8))
     frames, pictures = [shot.frame for shot in capture.train], picture_store.LazyArrays(7, read)
-    views = TrainingViews(
+    views = TrainingSet(
         frames, pictures, find_normalisation(capture), torch.device("cpu"), resident
     )
     read.reset_mock()
-    assert views.sample(3).truth.min() == 1 and read.call_count == reads
+    assert views.sample(3).rgba.min() == 1 and read.call_count == reads
 
 
 # Dies before it decodes the tenth picture, or else before the tenth step.

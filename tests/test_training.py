@@ -166,21 +166,6 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(toy_dataset, tmp_path, mo
     torch.testing.assert_close(run.model.tensors(), whole.model.tensors(), atol=0, rtol=0)
 
 
-def test_a_version_1_run_resumes_within_its_second_appearance(toy_dataset, tmp_path, monkeypatch):
-    added = {"squared_weight": 0, "squared_from": 1, "turn_rate": 0, "sh_rate_gain": 1}
-    added |= {"stretch_weight": 0}
-    options = QUICK | {"steps": 40, "settings": QUICK["settings"] | added}
-    whole = train_run(toy_dataset, tmp_path / "whole", **options)
-    old = train_run(toy_dataset, tmp_path / "old", stop=stop_at(monkeypatch, 42), **options)
-    path, header = old.folder / "model.safetensors", {"run": old.record.id, "steps_done": "42"}
-    tensors = {k: v.clone() for k, v in load_file(path).items() if "own_turn" not in k}
-    save_file(tensors, path, header)
-    recipe = {name: value for name, value in old.record.recipe.items() if name not in added}
-    edit_record(old.folder, version=1, recipe=recipe)
-    run = train_run(toy_dataset, old.folder, resume=True, device="cpu")
-    torch.testing.assert_close(run.model.tensors(), whole.model.tensors(), atol=0, rtol=0)
-
-
 @pytest.fixture
 def copied_run(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "Säule 日本")
@@ -298,7 +283,7 @@ def test_growth_stops_when_memory_runs_low_and_training_goes_on(toy_dataset, mon
     assert len(trainer.model) <= first < trainer.budget and losses.isfinite().all()
 
 
-def test_a_longer_run_learns_its_motion_more_calmly_unless_told_otherwise():
+def test_a_longer_run_starts_its_network_more_slowly_unless_told_otherwise():
     short, long = (make_config("standard", {"steps": steps}) for steps in (2000, 50_000))
     assert long.network_rate < short.network_rate / 3
     final = short.network_rate * short.network_decay
@@ -339,5 +324,5 @@ def test_the_deformation_is_pulled_back_from_shrinking_everything(toy_dataset):
         model.deformation.decoder.head.bias.data[3:6] = -20  # too small to get any gradient
         for _ in range(120):
             trainer.step()
-        stretches.append(model.pose(model.encode(), torch.tensor([0.5])).stretches.mean().item())
+        stretches.append(model.deform(model.encode(), torch.tensor([0.5])).stretches.mean().item())
     assert stretches[0] < -19.95 and stretches[1] > -19.85

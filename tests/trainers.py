@@ -9,8 +9,10 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 
 from geodgs.capture import Capture, Frame, FrameImage, load_capture
 from geodgs.capture.centring import find_normalisation
+from geodgs.io.cache import StageCache
+from geodgs.priors import Priors
 from geodgs.train.config import make_config
-from geodgs.train.setup import new_trainer
+from geodgs.train.fit import fit
 from reference import look_at
 
 SMALL = {"nodes": 60, "unet_widths": (8, 8, 8), "decoder_width": 32, "voxel_size": 0.1}
@@ -25,8 +27,9 @@ def toy_trainer(source, preset="draft", device="cpu", scratch=None, **settings):
     config = make_config(
         preset, SMALL | ({} if preset == "paper" else {"budget": 2500}) | settings, capture
     )
-    given = capture, find_normalisation(capture), config, torch.device(device)
-    return new_trainer(*given, scratch=scratch)
+    stages = StageCache(scratch)
+    priors = Priors(capture, find_normalisation(capture), stages)
+    return fit(capture, priors, config, torch.device(device), stages)
 
 
 def disc_centre(t):

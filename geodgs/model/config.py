@@ -8,30 +8,50 @@ from geodgs.io.files import Record
 from geodgs.limits import require_within
 from geodgs.render.looks import LOOKS, Look, Order, Target
 
+Share = Annotated[float, Field(ge=0, le=1)]
 
-class ModelConfig(Record):
+
+class Settings(Record, use_attribute_docstrings=True):
+    """One part's settings. Their docstrings, and the class's as a heading, are docs/settings.md."""
+
+
+class ModelConfig(Settings):
+    """Model"""
+
     sh_degree: Annotated[int, Field(ge=0, le=3)] = 3
+    """The degree of the spherical harmonics, from 0 to 3."""
     rotation: Literal["6d", "quaternion"] = "6d"
-    appearance: Target = "viewer"  # the one that the geometry is trained with
+    """How rotations are stored and decoded."""
+    appearance: Target = "viewer"
+    """The target that the geometry is trained with."""
     blender_order: Order = LOOKS["blender"].order
-
-    # Where the decoder runs: on every Gaussian, on voxel nodes that Gaussians follow, or nowhere.
+    """What the `blender` appearance sorts splats by."""
     motion: Literal["gaussians", "nodes", "none"] = "gaussians"
-    voxel_size: PositiveFloat = 0.005  # for "gaussians"
-    nodes: PositiveInt = 1000  # for "nodes": the voxel size is chosen to give about this many
+    """Where the decoder runs: on each Gaussian, on voxel nodes that they follow, or nowhere."""
+    voxel_size: PositiveFloat = 0.005
+    """For `motion=gaussians`, in units where the cameras are 4 from the subject."""
+    nodes: PositiveInt = 1000
+    """For `motion=nodes`: the voxel size is chosen to give about this many."""
     nodes_per_gaussian: Annotated[int, Field(ge=1, le=8)] = 4
-
-    # A video's frames are each fitted so closely that, between them, a cubic beats the decoder.
+    """How many nodes each Gaussian blends, from 1 to 8."""
     interpolate_motion: bool = False
-
+    """Plays a cubic between training frames. Where each is fitted closely, it beats the decoder."""
     geometry_branch: bool = True
+    """Whether there is a U-Net."""
     unet_widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (32, 64, 128)
+    """The channels at each of the U-Net's levels."""
     stem_size: Literal[3, 5] = 5
+    """The width of the U-Net's first kernel, in voxels."""
     feature_width: PositiveInt = 64
+    """The channels of each branch and of their fusion."""
     decoder_width: PositiveInt = 256
+    """The channels of the decoder's layers."""
     decoder_layers: Annotated[int, Field(ge=2)] = 5
+    """The depth of the decoder."""
     position_octaves: PositiveInt = 10
+    """Frequencies in the encoding of position."""
     time_octaves: PositiveInt = 6
+    """Frequencies in the encoding of time. For video, the presets go by the number of frames."""
 
     def look(self, target: Target) -> Look:
         """The rules that this model's appearance for `target` is fitted to."""

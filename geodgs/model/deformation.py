@@ -55,6 +55,7 @@ class Deformation(nn.Module):
         """Voxelises the Gaussians. Call whenever some were added or removed."""
         points = gaussians["position"].T
         if self.on_nodes:
+            # Anchors wander off the surface, so things that touch can get nodes of their own.
             points = points + gaussians["anchor_offset"].T
             if not self.is_bound:
                 self.voxel_size.fill_(voxels.size_for_count(points, self.config.nodes))

@@ -124,6 +124,16 @@ class SceneModel(nn.Module):
     def device(self) -> torch.device:
         return self.gaussians["position"].device
 
+    def mark_subject(self, count: int) -> None:
+        """Makes the first `count` the subject, which has a layer of its own even if it is still."""
+        self.subject_count, self.moving_count = count, max(self.moving_count, count)
+
+    def indicator(self, start: int, stop: int) -> Tensor:
+        """(1, N): one for the Gaussians in that range, and zero for the others."""
+        flags = torch.zeros(1, len(self), device=self.device)
+        flags[:, start:stop].fill_(1)
+        return flags
+
     @property
     def field(self) -> Deformation | None:
         """The deformation, once the static warm-up is over."""
@@ -146,34 +156,36 @@ class SceneModel(nn.Module):
             self.deformation.bind(self._layers()[0])
 
     def encode(self) -> Tensor | None:
-        """What `pose` needs that is the same at all times."""
+        """What `deform` needs that is the same at all times."""
         return self.field.encode(self._layers()[0]) if self.field else None
 
-    def pose(self, features: Tensor | None, t: Tensor) -> Deformed:
+    def deform(self, features: Tensor | None, t: Tensor) -> Deformed:
         return self.moved(features, self.field.decoder(features, t) if self.field else None)
+
+    pose = deform
 
     def moved(self, features: Tensor | None, decoded: Tensor | None) -> Deformed:
         if self.field is None:
             return Deformed(*(self.gaussians[name] for name in GEOMETRY))
         moving, still = self._layers()
-        pose = self.field(moving, features, decoded)
+        deformed = self.field(moving, features, decoded)
         if not still:
-            return pose
+            return deformed
         if len(still["rotation"]) == 4:
             first, second, _ = rotation_matrix(list(still["rotation"]))
             still = {**still, "rotation": torch.stack([*first, *second])}
-        return pose._replace(
-            **{n: torch.cat([getattr(pose, n), still[n]], dim=1) for n in GEOMETRY}
+        return deformed._replace(
+            **{n: torch.cat([getattr(deformed, n), still[n]], dim=1) for n in GEOMETRY}
         )
 
     def has_appearance(self, target: Target) -> bool:
         return f"{target}_sh_dc" in self.gaussians
 
-    def splats(self, pose: Deformed, target: Target) -> Splats:
+    def splats(self, deformed: Deformed, target: Target) -> Splats:
         """Until the second appearance is fitted, at the end of training, the first stands in."""
         target = target if self.has_appearance(target) else self.config.appearance
         appearance = (self.gaussians[f"{target}_{name}"] for name in APPEARANCE)
-        position, rotation, log_scale = pose[:3]
+        position, rotation, log_scale = deformed[:3]
         if target != self.config.appearance:
             changes = (self.gaussians[f"{target}_{name}"] for name in REFIT)
             position, rotation, log_scale = _refit(position, rotation, log_scale, *changes)

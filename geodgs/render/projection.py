@@ -28,8 +28,8 @@ def project(
     opacity * 2^-((p dy + q dx)² + (r dx)²). Unlike the usual conic, this form loses no precision
     on long thin splats. A box is (left, right, top, bottom): truncated to integers, the half-open
     range of pixels where alpha can exceed ALPHA_MIN. It is empty for splats that are not drawn.
-    The order is the key to sort by, which is the depth or the distance, and the slant: the standard
-    deviation, over the ellipse, of that key where each ray meets the Gaussian at its densest.
+    The order is the key to sort by, which is the depth or the distance, and its spread: the
+    standard deviation, over the ellipse, of that key where each ray meets the Gaussian's peak.
     """
     axes = [world_to_camera[4 * i : 4 * i + 3] for i in range(3)]
     *lateral, depth = (dot(axes[i], position) + world_to_camera[4 * i + 3] for i in range(3))
@@ -73,5 +73,5 @@ def project(
     key = dot(local, local).sqrt() if by_distance else z
     along = [s * dot(away, c) for s, c in zip(sigmas, columns, strict=True)]
     thickness_squared = dot(along, normal) ** 2 / (bare_determinant + 1e-20)
-    slant = (dot(along, along) - thickness_squared).clamp_min(0).sqrt()
-    return [ellipse, [depth], box, [key.detach(), slant.detach()]]
+    spread = (dot(along, along) - thickness_squared).clamp_min(0).sqrt()
+    return [ellipse, [depth], box, [key.detach(), spread.detach()]]

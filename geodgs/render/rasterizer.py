@@ -119,14 +119,15 @@ def rasterize(
 ) -> Rendering:
     """Gradients reach the splats, the (C, N) `extra` channels and `view.world_to_camera`.
 
-    With (N,) `order_noise`, each splat is sorted as if it were that many slants further away.
+    With (N,) `order_noise`, each splat is sorted as if it were further away by that many of its
+    spreads, which `project` describes.
     """
     ellipses, depths, boxes, order, channels = project_and_shade(splats, view, look)
     if more := [rows for rows in (extra, depths if depth else None) if rows is not None]:
         channels = torch.cat([channels, *more])
-    keys, slants = order.detach().split(1)
+    keys, spreads = order.detach().split(1)
     if order_noise is not None:
-        keys = torch.addcmul(keys, slants, order_noise).clamp_min_(0)
+        keys = torch.addcmul(keys, spreads, order_noise).clamp_min_(0)
     blended = blend(ellipses, keys, boxes, channels, view.width, view.height, room)
     return Rendering(blended, look, depth, ellipses, boxes.detach())
 

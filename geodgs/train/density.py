@@ -2,15 +2,18 @@
 
 import math
 from itertools import pairwise
+from typing import Literal
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from geodgs.geometry.rotations import rotation_matrix, times
 from geodgs.kernels.fused import Rows, fused
+from geodgs.model.config import Settings, Share
 from geodgs.model.deformation import Deformed
 from geodgs.model.scene import SceneModel
-from geodgs.train.config import TrainConfig
+from geodgs.train.losses import ExtraChannel
 from geodgs.train.optimiser import Optimiser
 
 _SPLIT_SHRINK = 1.6
@@ -18,6 +21,30 @@ _HALF_OFFSET = 0.65  # sigmas
 _FAINTEST, _RESET_OPACITY = 0.005, 0.01
 _SMALLEST_LOG_SCALE = -14  # Adam would flatten a disc for ever, into denormal numbers
 _FEWEST = 16  # pruning never empties a layer
+
+
+class DensitySettings(Settings):
+    """Density control"""
+
+    budget: PositiveInt | None = None
+    """Gaussians to grow to, for a subject of 20,000 px. With null, only memory limits them."""
+    density_space: Literal["deformed", "canonical"] = "deformed"
+    """Where Gaussians are measured, to be cloned, split or pruned."""
+    gradient_threshold: NonNegativeFloat = 2e-4
+    """The score above which a Gaussian may be cloned or split."""
+    error_power: Share = 0
+    """Scores Gaussians by their screen gradient (0), by the error they paint (1), or between."""
+    split: Literal["sample", "longest_axis"] = "sample"
+    """Where the two halves of a Gaussian go."""
+    split_above: PositiveFloat = 0.01
+    """The sigma, times the scene's extent, above which a Gaussian is split and not cloned."""
+    prune_above: PositiveFloat = 0.1
+    """The sigma, times the scene's extent, above which a Gaussian is pruned."""
+    largest_sigma: PositiveFloat | None = None
+    """A cap on sigma, times the scene's extent. Huge splats gather behind a surface, and Cycles
+    shows them through it."""
+    recycle: Share = 0
+    """The share of the Gaussians, the least useful, that each round of growth replaces."""
 
 
 def _logit(probability: float) -> float:
@@ -50,7 +77,7 @@ def child_positions(position: Tensor, rotation: Tensor, log_sigma: Tensor, noise
 
 class DensityControl:
     def __init__(
-        self, model: SceneModel, optimiser: Optimiser, config: TrainConfig, extent: float
+        self, model: SceneModel, optimiser: Optimiser, config: DensitySettings, extent: float
     ) -> None:
         self.model, self.optimiser, self.config, self.extent = model, optimiser, config, extent
         # Since the last round: summed screen gradient, summed sensitivity, times in view,
@@ -59,7 +86,7 @@ class DensityControl:
 
     @property
     def _opacity_logit(self) -> Tensor:
-        return self.model.gaussians[f"{self.config.appearance}_opacity_logit"]
+        return self.model.gaussians[f"{self.model.config.appearance}_opacity_logit"]
 
     def _reach(self) -> Tensor:
         """The unit of size. Beyond the cameras it grows with the distance, as the sky must."""
@@ -77,7 +104,7 @@ class DensityControl:
         rows[1].mul_(size[1] ** 2 / 4).add_(rows[0], alpha=size[0] ** 2 / 4).sqrt_()
         self.totals[:3].add_(rows[1:])
 
-    def error_probe(self) -> Tensor:
+    def error_probe(self) -> ExtraChannel:
         """A channel of zeros, whose gradient tells how much of the error each Gaussian paints."""
 
         def observe(grad: Tensor) -> None:
@@ -85,14 +112,14 @@ class DensityControl:
 
         probe = self.totals.new_zeros(1, len(self.model)).requires_grad_()
         probe.register_hook(observe)
-        return probe
+        return ExtraChannel(probe, weight=None)
 
     @torch.no_grad()
-    def adjust(self, pose: Deformed, limit: int, generator: torch.Generator) -> None:
+    def adjust(self, deformed: Deformed, limit: int, generator: torch.Generator) -> None:
         """Prunes, then clones and splits until there are at most `limit`. Zero only prunes."""
         config, model = self.config, self.model
         is_deformed = config.density_space == "deformed"
-        log_sigma = pose.log_scale if is_deformed else model.gaussians["log_scale"]
+        log_sigma = deformed.log_scale if is_deformed else model.gaussians["log_scale"]
         size = log_sigma.amax(0).exp() / self._reach()
         gradient, sensitivity, views, error = self.totals
         keep = (self._opacity_logit[0] > _logit(_FAINTEST)) & (size < config.prune_above)

@@ -4,33 +4,68 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
+from geodgs.model.config import Settings, Share
 from geodgs.model.scene import SceneModel
 from geodgs.render.looks import LOOKS
-from geodgs.train.config import TrainConfig
 from geodgs.train.soap import Soap
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
+class OptimiserSettings(Settings):
+    """Optimiser"""
+
+    position_rate: PositiveFloat = 1.6e-4
+    """Adam's first rate for positions, times the scene's extent."""
+    position_decay: Share = 0.01
+    """The share of that rate that is left at the end."""
+    network_rate: PositiveFloat = 8e-4
+    """The networks' first rate. Beyond 5,000 steps, the fast presets lower it as steps^-0.6."""
+    network_decay: Share = 0.002
+    """The share of that rate that is left at the end."""
+    rotation_rate: PositiveFloat = 1e-3
+    """For rotations."""
+    scale_rate: PositiveFloat = 5e-3
+    """For log scales."""
+    colour_rate: PositiveFloat = 2.5e-3
+    """For colours. Higher harmonics get a twentieth of it."""
+    pose_rate: NonNegativeFloat = 0
+    """For corrections to each training picture's camera."""
+    exposure_rate: NonNegativeFloat = 0
+    """For corrections to each training picture's exposure."""
+    attribute_decay: Share = 1
+    """The share of those five rates, and of opacity's, that is left at the end."""
+    turn_rate: NonNegativeFloat = 0
+    """For the second appearance's turn of each splat."""
+    sh_rate_gain: PositiveFloat = 1
+    """How many times as fast the second appearance learns its higher harmonics."""
+    soap: bool = False
+    """Trains the decoder with SOAP in place of Adam."""
+    inherit_step_size: bool = False
+    """A new Gaussian keeps its parent's second moment. From zero, its steps are up to six times too
+    long, which frays edges over many rounds of growth."""
+
+
 class Optimiser:
     """Parameters without a gradient, such as the encoder's within a group of steps, stay put."""
 
-    def __init__(self, model: SceneModel, config: TrainConfig, extent: float) -> None:
+    def __init__(self, model: SceneModel, config: OptimiserSettings, extent: float) -> None:
         self.model, self.config = model, config
         fading = config.attribute_decay
         self._rates = {  # by name, less the target: the first rate, and its final share
             "position": (config.position_rate * extent, config.position_decay),
             "rotation": (config.rotation_rate, fading),
             "log_scale": (config.scale_rate, fading),
-            "anchor_offset": (config.anchor_rate, config.position_decay),
-            "opacity_logit": (config.opacity_rate, fading),
+            "anchor_offset": (1e-3, config.position_decay),
+            "opacity_logit": (0.05, fading),
             "sh_dc": (config.colour_rate, fading),
-            "sh_rest": (config.sh_rate, fading),
-            "own_shift": (config.shift_rate * extent, 1),
+            "sh_rest": (config.colour_rate / 20, fading),
+            "own_shift": (6e-5 * extent, 1),
             "own_turn": (config.turn_rate, 1),
-            "own_stretch": (config.stretch_rate, 1),
+            "own_stretch": (0.03, 1),
             "network": (config.network_rate, config.network_decay),
             "turn": (config.pose_rate, fading),
             "shift": (config.pose_rate * extent, fading),
@@ -52,7 +87,7 @@ class Optimiser:
     def _group(self, name: str, parameters: list[Any]) -> dict[str, Any]:
         target, _, kind = name.partition("_")
         rate, decay = self._rates[kind if target in LOOKS else name]
-        if kind == "sh_rest" and target != self.config.appearance:
+        if kind == "sh_rest" and target != self.model.config.appearance:
             rate *= self.config.sh_rate_gain
         return {"params": parameters, "name": name, "rate": rate, "decay": decay}
 
@@ -106,6 +141,9 @@ class Optimiser:
         for name, parameter, state in self._states():
             for key, value in tensors.items():
                 if key.startswith(f"{name}/"):
-                    state[key.removeprefix(f"{name}/")] = value.to(parameter, copy=True)
+                    own = key.removeprefix(f"{name}/")
+                    # Into the same layout: a product with a transposed matrix rounds otherwise.
+                    like = state.get(own, value)
+                    state[own] = torch.empty_like(like, device=parameter.device).copy_(value)
             if state and any(state[key].shape != parameter.shape for key in _MOMENTS):
                 raise ValueError(f"the optimiser's state does not fit {name}")

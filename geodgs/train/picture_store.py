@@ -5,7 +5,6 @@ import math
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
@@ -14,34 +13,29 @@ from geodgs.capture import Capture, FrameImage
 from geodgs.capture.types import read_ahead
 from geodgs.io.cache import PLANES, StageCache, digest
 from geodgs.io.files import atomic_path
+from geodgs.io.lazy_arrays import LazyArrays
 from geodgs.progress import Progress, Reporter
 
 _MOST_IN_MEMORY = 2e9  # bytes
 _MEMORY_SHARE = 0.3  # of what is free
 
 
-class LazyArrays(Sequence[np.ndarray]):
-    def __init__(self, count: int, read: Callable[[int], np.ndarray]) -> None:
-        self._indices, self._read = range(count), read
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._read(self._indices[index])
-
-
-def _decode(image: FrameImage, with_mask: bool) -> np.ndarray:
-    rgba = image.pixels()
-    mask = [image.subject(*rgba.shape[1::-1])] if with_mask and image.subject else []
-    return np.ascontiguousarray(np.stack([*rgba.transpose(2, 0, 1), *mask]))
+def _decode(image: FrameImage, mask: np.ndarray | None) -> np.ndarray:
+    planes = [*image.pixels().transpose(2, 0, 1), *([] if mask is None else [mask])]
+    return np.ascontiguousarray(np.stack(planes))
 
 
 def _shape(image: FrameImage, with_mask: bool) -> tuple[int, int, int]:
     return 4 + with_mask, image.frame.camera.height, image.frame.camera.width
 
 
-def _spill(capture: Capture, with_masks: bool, folder: Path, report: Reporter) -> LazyArrays:
+def _spill(
+    capture: Capture,
+    decode: Callable[[FrameImage], np.ndarray],
+    with_masks: bool,
+    folder: Path,
+    report: Reporter,
+) -> LazyArrays:
     """A file of bare bytes for each picture. Those that a killed trainer left are used again."""
     images, origin = capture.train, capture.origin()
     paths = {
@@ -60,7 +54,7 @@ def _spill(capture: Capture, with_masks: bool, folder: Path, report: Reporter) -
 
     def store(image: FrameImage) -> None:
         with atomic_path(paths[image], durable=True) as partial:
-            partial.write_bytes(_decode(image, with_masks).data)
+            partial.write_bytes(decode(image).data)
 
     for done, _ in enumerate(read_ahead(store, due), len(images) - len(due)):
         report(Progress("load", done, len(images)))
@@ -77,21 +71,29 @@ class PictureStore:
     """`planes` are (4 or 5, H, W): RGBA, then the mask. `pixels` and `masks` are views of them."""
 
     def __init__(
-        self, capture: Capture, with_masks: bool, cache: StageCache, report: Reporter
+        self,
+        capture: Capture,
+        masks: Sequence[np.ndarray] | None,
+        cache: StageCache,
+        report: Reporter,
     ) -> None:
-        """Pictures that do not fit in memory go among the `cache`, if those have a folder."""
-        images = capture.train
-        with_masks = with_masks and all(image.subject for image in images)
+        """Pictures that do not fit in memory go to the `cache`, if it has a folder."""
+        images, with_masks = capture.train, masks is not None
+        places = {image: index for index, image in enumerate(images)}
+
+        def decode(image: FrameImage) -> np.ndarray:
+            return _decode(image, None if masks is None else masks[places[image]])
+
         shapes = [_shape(image, with_masks) for image in images]
         self.nbytes = sum(map(math.prod, shapes))
         self.largest_area = max(height * width for _, height, width in shapes)
         room = min(_MOST_IN_MEMORY, _MEMORY_SHARE * psutil.virtual_memory().available)
         planes: Sequence[np.ndarray]
         if cache.folder is not None and self.nbytes > room:
-            planes = _spill(capture, with_masks, cache.folder, report)
+            planes = _spill(capture, decode, with_masks, cache.folder, report)
         else:
             planes = []
-            for picture in read_ahead(lambda image: _decode(image, with_masks), images):
+            for picture in read_ahead(decode, images):
                 report(Progress("load", len(planes), len(images)))
                 planes.append(picture)
         self.planes, self.in_memory = planes, isinstance(planes, list)

@@ -20,9 +20,9 @@ def start_second_appearance(
     """Under the other screen filter, each splat is to be as wide and cover as much as before."""
     first, gaussians = model.config.appearance, model.gaussians
     pixels = []  # the size of one, at each splat
-    for view, pose in views:
+    for view, deformed in views:
         turn, shift = view.world_to_camera.split(3, dim=1)
-        pixels.append(torch.addmm(shift, turn, pose.position).norm(dim=0) / view.intrinsics[0])
+        pixels.append(torch.addmm(shift, turn, deformed.position).norm(dim=0) / view.intrinsics[0])
     wider = LOOKS[second].screen_filter.variance - LOOKS[first].screen_filter.variance
     excess = wider * (torch.stack(pixels).median(0).values / gaussians["log_scale"].exp()).square()
     stretch = 0.5 * (1 - excess).clamp_min(_SMALLEST_VARIANCE).log()
@@ -32,9 +32,9 @@ def start_second_appearance(
         optimiser.add_gaussian_parameter(f"{second}_{name}", rows)
 
     changes = []
-    for view, pose in views:
+    for view, deformed in views:
         old, new = (
-            project_and_shade(model.splats(pose, t), view, LOOKS[t])[0] for t in (first, second)
+            project_and_shade(model.splats(deformed, t), view, LOOKS[t])[0] for t in (first, second)
         )
         changes.append((old[5] - new[5]).exp2() * (new[2] * new[4]) / (old[2] * old[4]))
     logit = gaussians[f"{second}_opacity_logit"]

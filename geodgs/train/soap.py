@@ -26,7 +26,7 @@ class Soap:
             for side, size in zip(_SIDES, weight.shape, strict=True):
                 if size <= _WIDEST:
                     state[f"{side}_covariance"] = weight.new_zeros(size, size)
-                    state[f"{side}_basis"] = torch.eye(size, device=weight.device)
+                    state[f"{side}_basis"] = torch.eye(size, device=weight.device).T  # as QR's are
 
     @torch.no_grad()
     def step(self, rate: float, steps_done: int) -> None:

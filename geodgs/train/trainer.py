@@ -16,23 +16,24 @@ from geodgs.kernels.pair_room import PairRoom
 from geodgs.model.config import ModelConfig
 from geodgs.model.deformation import Deformed
 from geodgs.model.scene import SceneModel
+from geodgs.priors import Priors
 from geodgs.render import Rendering, View, rasterize
 from geodgs.render.inria import rasterize_inria
 from geodgs.render.looks import LOOKS, Target
 from geodgs.render.shading import SH_DC
 from geodgs.train.budget import free_memory, gaussians_that_fit
+from geodgs.train.config import TrainConfig
 from geodgs.train.density import DensityControl
 from geodgs.train.features import SharedFeatures
-from geodgs.train.losses import Fourth, outline_error, photometric_error
+from geodgs.train.losses import CHANNEL_TERMS, ExtraChannel, Step, photometric_error, weighted_terms
 from geodgs.train.optimiser import Optimiser
+from geodgs.train.samples import Sample, TrainingSet
 from geodgs.train.schedule import Schedule
 from geodgs.train.second_appearance import start_second_appearance
 from geodgs.train.start.seeds import SEED_SHARE
-from geodgs.train.views import Sample, TrainingViews
 
 _COVERAGE_VIEWS = 9
 _GOLDEN = 0.618034
-_WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
 
 
 @contextmanager
@@ -48,11 +49,19 @@ def _tensor_cores(enabled: bool) -> Iterator[None]:
 
 class Trainer:
     def __init__(
-        self, model: SceneModel, views: TrainingViews, schedule: Schedule, budget: int
+        self,
+        model: SceneModel,
+        budget: int,
+        samples: TrainingSet,
+        priors: Priors,
+        schedule: Schedule,
+        config: TrainConfig,
     ) -> None:
-        self.model, self.views, self.schedule, self.budget = model, views, schedule, budget
-        self.config = config = schedule.config
-        eyes = np.array([camera.position for camera in views.cameras])
+        self.model, self.budget, self.samples, self.priors = model, budget, samples, priors
+        self.schedule, self.config = schedule, config
+        self.terms = weighted_terms(config)
+        self._is_capped = False
+        eyes = np.array([camera.position for camera in samples.cameras])
         radius = float(np.linalg.norm(eyes - eyes.mean(0), axis=1).max())
         extent = 1.1 * min(max(radius, CAMERA_DISTANCE), 1.2 * CAMERA_DISTANCE)
         self.optimiser = Optimiser(model, config, extent)
@@ -79,8 +88,8 @@ class Trainer:
         return ModelConfig(**self.model.config.model_dump(include=set(ModelConfig.model_fields)))
 
     def stop_growth(self) -> None:
-        """A plain limit, where the recipe's budget is one that growth works up to."""
-        self.budget, self.config = len(self.model), self.config.replace(budget=None)
+        """Caps the Gaussians at their present number, in this fit and in any that resumes it."""
+        self.budget, self._is_capped = len(self.model), True
 
     @property
     def can_pause(self) -> bool:
@@ -93,8 +102,9 @@ class Trainer:
         for moment in config.coarse_until, config.supersample_from:
             if step == schedule.step_at(moment) < config.steps:
                 self.room.expect(4)
-        cropped = config.crop_to_subject and step % _WHOLE_PICTURE_EVERY != 0
-        sample = self.views.sample(schedule.views[step], schedule.shrink_factor(step), cropped)
+        sample = self.samples.sample(
+            schedule.frames[step], schedule.shrink_factor(step), schedule.crops(step)
+        )
         with _tensor_cores(self._is_mixed):
             loss = self._fit_scene(sample) if step < config.steps else self._fit_appearance(sample)
         self.steps_done += 1
@@ -103,105 +113,78 @@ class Trainer:
             self.model.round_appearances()
         return loss.detach()
 
-    def _fourth_channel(self, has_mask: bool) -> tuple[Fourth, Tensor | None]:
-        model, is_growing = self.model, self.schedule.is_growing(self.steps_done)
-        marked = model.subject_count if has_mask else 0
-        uses: list[Fourth] = ["subject"] if marked else []
-        if is_growing and marked < model.moving_count < len(model):
-            uses.append("movers")
-        if is_growing and self.config.error_power:
-            uses.append("probe")
-        if not uses:
-            return None, None
-        use = uses[self.steps_done % len(uses)]
-        if use == "probe":
-            return use, self.density.error_probe()
-        flags = torch.zeros(1, len(model), device=model.device)
-        flags[:, slice(marked) if use == "subject" else slice(marked, model.moving_count)].fill_(1)
-        return use, flags
+    def _step_on(self, sample: Sample, deformed: Deformed) -> Step:
+        is_growing = self.schedule.is_growing(self.steps_done)
+        return Step(self.steps_done, is_growing, sample, self.priors, self.model, deformed)
+
+    def _extra_channel(self, step: Step) -> ExtraChannel | None:
+        """The one whose turn it is."""
+        channels = [channel for term in CHANNEL_TERMS if (channel := term(step))]
+        if step.is_growing and self.config.error_power:
+            channels.append(self.density.error_probe())
+        return channels[step.number % len(channels)] if channels else None
 
     def _draw(self, splats: Splats, view: View, target: Target, extra: Tensor | None) -> Rendering:
-        step, noise = self.steps_done, None
-        if self.schedule.shuffles(step):
+        step, noise, for_cycles = self.steps_done, None, target == "blender"
+        if for_cycles and self.schedule.shuffles(step):
             # Of unit variance and, unlike a generator's, the same on every device.
             noise = torch.arange(len(splats), device=self.model.device).mul(1 + step * _GOLDEN % 2)
             noise.sin_().mul_(2**0.5)
         look = self.config.look(target)
         draw = partial(rasterize, look=look, extra=extra, room=self.room, order_noise=noise)
-        if not self.schedule.supersamples(step):
+        if not (for_cycles and self.schedule.supersamples(step)):
             return draw(splats, view)
         fine = draw(splats, view.doubled())
         return replace(fine, blended=functional.avg_pool2d(fine.blended, 2))
 
-    def _photometric(
-        self, pose: Deformed, target: Target, sample: Sample
-    ) -> tuple[Tensor, Rendering]:
-        model, view, gain, truth = self.model, sample.view, self._no_gain, sample.truth
-        is_first = target == self.config.appearance
+    def _photometric(self, step: Step, target: Target) -> tuple[Tensor, Rendering]:
+        model, config, sample = self.model, self.config, step.sample
+        view, gain, is_first = sample.view, self._no_gain, target == config.appearance
         if model.corrections is not None:
-            with torch.set_grad_enabled(is_first and self.schedule.corrects(self.steps_done)):
-                moved = model.corrections.pose(sample.index, view.world_to_camera)
-                view, gain = (
-                    replace(view, world_to_camera=moved),
-                    model.corrections.gain(sample.index),
-                )
-        splats, fourth = model.splats(pose, target), None
-        if is_first and self.config.rasterizer == "inria":
+            with torch.set_grad_enabled(is_first and self.schedule.corrects(step.number)):
+                pose = model.corrections.pose(sample.index, view.world_to_camera)
+                view = replace(view, world_to_camera=pose)
+                gain = model.corrections.gain(sample.index)
+        splats, extra = model.splats(step.deformed, target), None
+        if is_first and config.rasterizer == "inria":
             rendering = rasterize_inria(splats, view, LOOKS[target])
         else:
-            fourth, extra = self._fourth_channel(has_mask=len(truth) == 5)
-            rendering = self._draw(splats, view, target, extra)
-        background = self._backgrounds[self.steps_done]
+            extra = self._extra_channel(step)
+            rendering = self._draw(splats, view, target, extra.values if extra else None)
         error = photometric_error(
             rendering,
-            truth,
-            background,
+            sample.rgba,
+            self._backgrounds[step.number],
             gain,
-            self.config.ssim_weight,
-            fourth,
-            self.config.grey_ssim,
-            self.schedule.squared_weight(self.steps_done),
+            config.ssim_weight,
+            extra,
+            config.grey_ssim,
+            config.squared_weight if self.schedule.squares_error(step.number) else 0,
         )
         return error / (sample.whole_size[0] * sample.whole_size[1]), rendering
 
-    def _motion_losses(self, pose: Deformed, sample: Sample) -> Iterator[Tensor]:
-        config, model, step = self.config, self.model, self.steps_done
-        if model.field is None or pose.shifts is None:
-            return
-        if config.motion_weight:
-            yield config.motion_weight * pose.shifts.abs().mean()
-        if config.stretch_weight and pose.stretches is not None:
-            yield config.stretch_weight * pose.stretches.square().mean()
-        if config.rigidity_weight and pose.nodes is not None:
-            yield config.rigidity_weight * model.field.strain(pose.nodes)
-        has_subject = config.outline_weight and model.subject_count
-        if has_subject and sample.inside is not None and self.schedule.is_growing(step):
-            opacity = model.gaussians[f"{config.appearance}_opacity_logit"]
-            position, opacity = (
-                rows[:, : model.subject_count] for rows in (pose.position, opacity)
-            )
-            error = outline_error(
-                position, opacity, sample.view.world_to_camera, sample.inside, step
-            )
-            yield config.outline_weight * error
+    def _regularisers(self, step: Step) -> Iterator[Tensor]:
+        for weight, term in self.terms:
+            if (error := term(step)) is not None:
+                yield weight * error
 
     def _fit_scene(self, sample: Sample) -> Tensor:
         step, model, schedule = self.steps_done, self.model, self.schedule
         if model.field is None and step >= schedule.motion_from:
             model.bind()
-        pose = model.pose(self._features.get(), sample.t)
-        photometric, rendering = self._photometric(pose, self.config.appearance, sample)
-        if schedule.is_growing(step):
+        state = self._step_on(sample, model.deform(self._features.get(), sample.t))
+        photometric, rendering = self._photometric(state, self.config.appearance)
+        if state.is_growing:
             observe = partial(self.density.observe, boxes=rendering.boxes, size=sample.whole_size)
             rendering.ellipses.register_hook(observe)
-        sum(self._motion_losses(pose, sample), photometric).backward()
+        sum(self._regularisers(state), photometric).backward()
         if schedule.ends_group(step + 1):
             self._features.backpropagate()
         self._hold_back_sh(schedule.sh_degree(step))
         decoder_steps = step - schedule.motion_from if model.field else None
         self.optimiser.step(partial(schedule.decay, step), decoder_steps)
         if schedule.controls_density(step + 1):
-            self._control_density(pose)
+            self._control_density(state.deformed)
         if step + 1 in schedule.resets:
             self.density.reset_opacity()
         return photometric
@@ -222,16 +205,16 @@ class Trainer:
                 elif name.endswith("sh_dc") and self.config.in_gamut:
                     rows.detach().clamp_(-0.55 / SH_DC, 0.6 / SH_DC)
 
-    def _control_density(self, pose: Deformed) -> None:
+    def _control_density(self, deformed: Deformed) -> None:
         growth = self.schedule.growth(self.steps_done + 1)
         limit = 0 if growth is None else self.budget
-        if growth is not None and self.config.budget is not None:
+        if growth is not None and self.config.budget is not None and not self._is_capped:
             limit = round(limit * (SEED_SHARE + (1 - SEED_SHARE) * growth**1.5))
         # Other programs may have taken memory since the budget was set.
         fitting = gaussians_that_fit(self.config, free_memory(self.model.device))
         limit = min(limit, max(fitting, len(self.model)))
         generator = torch.Generator().manual_seed(self.config.seed + self.steps_done)
-        self.density.adjust(pose, limit, generator)
+        self.density.adjust(deformed, limit, generator)
         if self.model.field is not None:
             self.model.bind()
         self.room.settle()
@@ -242,11 +225,12 @@ class Trainer:
         second: Target = "viewer" if self.config.appearance == "blender" else "blender"
         with torch.no_grad():
             if not model.has_appearance(second):
-                samples = [self.views.sample(i) for i in self.schedule.views[-_COVERAGE_VIEWS:]]
-                views = [(s.view, model.pose(self._features.get(), s.t)) for s in samples]
+                samples = [self.samples.sample(i) for i in self.schedule.frames[-_COVERAGE_VIEWS:]]
+                views = [(s.view, model.deform(self._features.get(), s.t)) for s in samples]
                 start_second_appearance(model, self.optimiser, second, views)
-            pose = Deformed(*(x.detach() for x in model.pose(self._features.get(), sample.t)[:3]))
-        loss, _ = self._photometric(pose, second, sample)
+            geometry = model.deform(self._features.get(), sample.t)[:3]
+        step = self._step_on(sample, Deformed(*(rows.detach() for rows in geometry)))
+        loss, _ = self._photometric(step, second)
         loss.backward()
         progress = (self.steps_done - steps) / (self.schedule.total_steps - steps)
         self.optimiser.step(lambda _: 1 - 0.95 * progress)
@@ -254,19 +238,22 @@ class Trainer:
 
     @torch.no_grad()
     def preview(self) -> Tensor:
-        """RGBA, of the training view nearest to the middle of the clip."""
-        sample, target = self.views.sample(self.schedule.from_middle[0]), self.config.appearance
-        splats = self.model.splats(self.model.pose(self.model.encode(), sample.t), target)
+        """RGBA, of the training frame nearest to the middle of the clip."""
+        sample, target = self.samples.sample(self.schedule.from_middle[0]), self.config.appearance
+        splats = self.model.splats(self.model.deform(self.model.encode(), sample.t), target)
         return rasterize(splats, sample.view, self.config.look(target)).rgba
 
     def tensors(self) -> dict[str, Tensor]:
         """What resuming needs besides the model: nothing, once training is over."""
         if self.steps_done == self.schedule.total_steps:
             return {}
-        return self.optimiser.tensors() | {"density": self.density.totals}
+        cap = {"growth_cap": torch.tensor([self.budget], device="cpu")} if self._is_capped else {}
+        return self.optimiser.tensors() | {"density": self.density.totals} | cap
 
     def restore(self, steps_done: int, tensors: Mapping[str, Tensor]) -> None:
         self.steps_done = steps_done
         if steps_done < self.schedule.total_steps:
             self.optimiser.restore(tensors)
             self.density.totals.copy_(tensors["density"])
+            if "growth_cap" in tensors:
+                self.budget, self._is_capped = int(tensors["growth_cap"]), True

@@ -22,7 +22,8 @@ from geodgs.train.optimiser import Optimiser
 
 _NEIGHBOURS = 8
 _REBIND_EVERY = 200
-_NOTE_SECONDS = 15
+_SAVE_SECONDS = 15
+_DEPTH_WEIGHT, _RIGIDITY_WEIGHT = 0.02, 0.2
 
 
 def canonical_points(tracks: Tracks, lifted: Lifted) -> np.ndarray:
@@ -95,28 +96,28 @@ def fit_first_motion(
     field.bind(model.gaussians)
     order = [batches[rng.integers(len(batches))] for _ in range(steps)]
     inputs = config, cameras, times, *(rows for sighting in sightings for rows in sighting)
-    first, noted = 0, time.monotonic()
+    first, saved = 0, time.monotonic()
     if arrays := cache.read(*inputs):
         first, state = int(arrays.pop("step")), {k: torch.tensor(v) for k, v in arrays.items()}
         model.load({name: rows for name, rows in state.items() if "/" not in name})
         optimiser.restore(state)
     for step in range(first, steps):
-        if step % group == 0 and time.monotonic() - noted >= _NOTE_SECONDS:
+        if step % group == 0 and time.monotonic() - saved >= _SAVE_SECONDS:
             state = model.tensors() | optimiser.tensors()
             cache.write({k: v.cpu().numpy() for k, v in state.items()} | {"step": step}, *inputs)
-            noted = time.monotonic()
+            saved = time.monotonic()
         report(step, steps)
         indices, seen, world_to_camera, t = order[step]
-        pose = model.pose(features.get(), t)
+        deformed = model.deform(features.get(), t)
         (errors,) = _track_error(
-            pose.position.index_select(1, indices),
+            deformed.position.index_select(1, indices),
             seen,
             world_to_camera,
-            depth_weight=config.track_depth_weight,
+            depth_weight=_DEPTH_WEIGHT,
         )
         loss = errors.sum() / typical
-        if pose.nodes is not None:
-            loss = loss + config.track_rigidity_weight * field.strain(pose.nodes)
+        if deformed.nodes is not None:
+            loss = loss + _RIGIDITY_WEIGHT * field.strain(deformed.nodes)
         loss.backward()
         if (step + 1) % group == 0:
             features.backpropagate()

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from pydantic import NonNegativeFloat, PositiveInt
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
 from geodgs.geometry.rotations import IDENTITY
-from geodgs.model.config import ModelConfig
+from geodgs.model.config import ModelConfig, Settings
 from geodgs.model.scene import gaussian_rows
 from geodgs.render.shading import SH_DC
 
@@ -19,6 +20,16 @@ SEED_SHARE = 0.25  # of the budget
 _RANDOM_REACH = 1.3
 _CANDIDATES = 200_000
 _VOTERS = 16
+_AGREEMENT = 0.8
+
+
+class SeedSettings(Settings):
+    """Seeds"""
+
+    random_seeds: PositiveInt | None = 150_000
+    """Random points, where the source has none. With null, seeds fill the pictures' outlines."""
+    track_steps: NonNegativeFloat = 0
+    """For video: steps on tracks alone, as a share of `steps`, before any picture is drawn."""
 
 
 def random_points(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +48,32 @@ def project_points(points: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.n
     return inside, (row * inside).astype(int), (column * inside).astype(int)
 
 
-def points_in_masks(
+def _vote(
+    points: np.ndarray, cameras: Sequence[Camera], pixels: Sequence[np.ndarray], voters: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The share of the voting pictures in which each point is opaque, and its mean colour there."""
+    votes, seen, colour = np.zeros(len(points)), np.zeros(len(points)), np.zeros_like(points)
+    for i in voters:
+        inside, rows, columns = project_points(points, cameras[i])
+        rgba = pixels[i][rows, columns]
+        covered = inside & (rgba[:, 3] > 32)
+        seen += inside
+        votes += covered
+        colour += rgba[:, :3] * covered[:, None]
+    agreement = votes / np.maximum(seen, 0.75 * len(voters))
+    return agreement, colour / np.maximum(votes[:, None], 1) / 255
+
+
+def are_in_outlines(
+    points: np.ndarray,
+    cameras: Sequence[Camera],
+    pixels: Sequence[np.ndarray],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    return _vote(points, cameras, pixels, rng.permutation(len(cameras))[:_VOTERS])[0] >= _AGREEMENT
+
+
+def points_in_outlines(
     count: int, cameras: Sequence[Camera], pixels: Sequence[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positions that most views see inside the subject's outline, with their mean colours.
@@ -50,20 +86,12 @@ def points_in_masks(
     low = -high
     for _ in range(2):  # the second pass looks only where the first found something
         points = rng.uniform(low, high, (max(_CANDIDATES, 2 * count), 3))
-        votes, seen, colour = np.zeros(len(points)), np.zeros(len(points)), np.zeros_like(points)
-        for i in voters:
-            inside, rows, columns = project_points(points, cameras[i])
-            rgba = pixels[i][rows, columns]
-            covered = inside & (rgba[:, 3] > 32)
-            seen += inside
-            votes += covered
-            colour += rgba[:, :3] * covered[:, None]
-        agreement = votes / np.maximum(seen, 0.75 * len(voters))
-        kept = np.flatnonzero(agreement >= min(0.8, np.sort(agreement)[-100]))
+        agreement, colours = _vote(points, cameras, pixels, voters)
+        kept = np.flatnonzero(agreement >= min(_AGREEMENT, np.sort(agreement)[-100]))
         margin = 0.03 * (high - low)
         low, high = points[kept].min(0) - margin, points[kept].max(0) + margin
     kept = kept[:count]
-    return points[kept], colour[kept] / np.maximum(votes[kept, None], 1) / 255
+    return points[kept], colours[kept]
 
 
 def first_gaussians(

@@ -18,24 +18,27 @@ from geodgs.render import View
 from geodgs.render.view import Box
 
 _CROP_MARGIN = 0.04  # of the image's longer side, to catch limbs that are not yet in place
-_RAYS_INSIDE = 2048
+_SUBJECT_RAYS = 2048
 _SMALLEST_SHRUNK = 64  # px: smaller pictures always train at full size
 
 
 @dataclass(frozen=True)
 class Sample:
-    index: int
+    index: int  # among the training frames
     view: View
-    truth: Tensor  # (4 or 5, height, width): premultiplied RGBA, and the subject's mask if given
+    rgba: Tensor  # (4, height, width), premultiplied
+    mask: Tensor | None  # (1, height, width): 1 on the subject
     t: Tensor  # (1,)
     whole_size: tuple[int, int]  # width and height before cropping
-    inside: Tensor | None  # (n, 2) slopes of rays that meet the subject
+    subject_rays: Tensor | None  # (n, 2) slopes of rays that meet the subject
 
 
-class _Aim(NamedTuple):
+class _Crops(NamedTuple):
+    """What is worked out once for each picture."""
+
     # By shrink factor and cropping: the view, its pixels in the picture, and the factor used.
-    framings: dict[tuple[int, bool], tuple[View, Box, int]]
-    inside: Tensor | None
+    views: dict[tuple[int, bool], tuple[View, Box, int]]
+    subject_rays: Tensor | None
 
 
 def _subject_box(alpha: np.ndarray) -> Box:
@@ -48,19 +51,19 @@ def _subject_box(alpha: np.ndarray) -> Box:
     return left, top, min(xs[-1] + 1 + margin, width), min(ys[-1] + 1 + margin, height)
 
 
-def _rays_inside(mask: np.ndarray, camera: Camera, device: torch.device) -> Tensor | None:
+def _subject_rays(mask: np.ndarray, camera: Camera, device: torch.device) -> Tensor | None:
     """None if the subject is absent, or touches the picture's edge and so may go on beyond it."""
     if max(mask[[0, -1]].max(), mask[:, [0, -1]].max()) > 127:
         return None
     ys, xs = np.nonzero(mask > 127)
     if len(xs) < 8:
         return None
-    chosen = np.random.default_rng(0).integers(len(xs), size=_RAYS_INSIDE)
+    chosen = np.random.default_rng(0).integers(len(xs), size=_SUBJECT_RAYS)
     slopes = (xs[chosen] + 0.5 - camera.cx) / camera.fx, (ys[chosen] + 0.5 - camera.cy) / camera.fy
     return torch.tensor(np.column_stack(slopes), dtype=torch.float32, device=device)
 
 
-class TrainingViews:
+class TrainingSet:
     def __init__(
         self,
         frames: Sequence[Frame],
@@ -77,7 +80,7 @@ class TrainingViews:
         self._pictures = pictures
         self._resident = [torch.from_numpy(p).to(device) for p in pictures] if resident else []
         # Pictures on disk wait for their first step, so that a resume need not read them all.
-        self._aims = {i: self._aim(i, pictures[i]) for i in range(len(self._resident))}
+        self._crops = {i: self._find_crops(i, pictures[i]) for i in range(len(self._resident))}
 
     @cached_property
     def has_alpha(self) -> bool:
@@ -88,8 +91,8 @@ class TrainingViews:
         """In the average picture."""
         return fmean(np.count_nonzero(planes[3]) for planes in self._pictures)
 
-    def _aim(self, index: int, planes: np.ndarray) -> _Aim:
-        camera, framings = self.cameras[index], {}
+    def _find_crops(self, index: int, planes: np.ndarray) -> _Crops:
+        camera, views = self.cameras[index], {}
         boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(planes[3])}
         for asked in 1, 2:
             factor = asked if min(planes.shape[1:]) >= asked * _SMALLEST_SHRUNK else 1
@@ -99,16 +102,16 @@ class TrainingViews:
                 left, top, right, bottom = (edge // factor for edge in box)
                 view = View.of(even.resized(width, height), self.device, (left, top, right, bottom))
                 source = left * factor, top * factor, right * factor, bottom * factor
-                framings[asked, cropped] = view, source, factor
-        return _Aim(framings, _rays_inside(planes[-1], camera, self.device))
+                views[asked, cropped] = view, source, factor
+        return _Crops(views, _subject_rays(planes[-1], camera, self.device))
 
     def _fetch(self, index: int) -> Tensor:
-        """The picture on the device. Its aim is known from then on."""
+        """The picture on the device. Its crops are known from then on."""
         if self._resident:
             return self._resident[index]
         planes = self._pictures[index]
-        if index not in self._aims:
-            self._aims[index] = self._aim(index, planes)
+        if index not in self._crops:
+            self._crops[index] = self._find_crops(index, planes)
         picture = torch.from_numpy(planes)
         if self.device.type == "cpu":
             return picture
@@ -116,12 +119,13 @@ class TrainingViews:
 
     def sample(self, index: int, shrink_factor: int = 1, cropped: bool = False) -> Sample:
         picture = self._fetch(index)
-        framings, inside = self._aims[index]
-        view, (left, top, right, bottom), factor = framings[shrink_factor, cropped]
-        truth = picture[:, top:bottom, left:right].float().mul_(1 / 255)
-        truth[:3].mul_(truth[3:4])
+        views, subject_rays = self._crops[index]
+        view, (left, top, right, bottom), factor = views[shrink_factor, cropped]
+        planes = picture[:, top:bottom, left:right].float().mul_(1 / 255)
+        planes[:3].mul_(planes[3:4])
         if factor > 1:
-            truth = functional.avg_pool2d(truth, factor)
+            planes = functional.avg_pool2d(planes, factor)
         camera = self.cameras[index]
         size = camera.width // factor, camera.height // factor
-        return Sample(index, view, truth, self._times[index], size, inside)
+        mask = planes[4:] if len(planes) > 4 else None
+        return Sample(index, view, planes[:4], mask, self._times[index], size, subject_rays)

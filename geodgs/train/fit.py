@@ -1,0 +1,77 @@
+"""From a capture, its priors and a recipe to a trainer. Nothing here knows of run folders."""
+
+import numpy as np
+import torch
+
+from geodgs.capture import Capture
+from geodgs.errors import GeodgsError
+from geodgs.io.cache import StageCache
+from geodgs.limits import LIMITS
+from geodgs.model.corrections import Corrections
+from geodgs.model.scene import SceneModel
+from geodgs.priors import Priors
+from geodgs.progress import Reporter
+from geodgs.render.inria import load_inria
+from geodgs.train.budget import BYTES_PER_PIXEL, free_memory, gaussian_budget
+from geodgs.train.config import TrainConfig
+from geodgs.train.picture_store import PictureStore
+from geodgs.train.samples import TrainingSet
+from geodgs.train.schedule import Schedule
+from geodgs.train.start.from_points import model_from_points
+from geodgs.train.start.from_tracks import model_from_tracks
+from geodgs.train.start.seeds import SEED_SHARE, project_points
+from geodgs.train.trainer import Trainer
+
+_RESIDENT_SHARE = 0.4  # of a card's free memory, for pictures; more than that is streamed
+
+
+def fit(
+    capture: Capture,
+    priors: Priors,
+    config: TrainConfig,
+    device: torch.device,
+    cache: StageCache | None = None,
+    report: Reporter = lambda progress: None,
+    *,
+    resumed: tuple[SceneModel, int] | None = None,
+) -> Trainer:
+    """Starts a fit, which the caller advances with `step` and may pause between steps.
+
+    `cache` keeps slow work, and pictures that do not fit in memory. `resumed` is the model and
+    budget of an earlier fit, whose other state then goes to the trainer's `restore`.
+    """
+    cache = cache or StageCache()
+    if config.rasterizer == "inria":
+        load_inria()
+    pictures = PictureStore(capture, priors.subject_masks, cache, report)
+    fits = pictures.nbytes < _RESIDENT_SHARE * free_memory(device)
+    resident = pictures.in_memory if device.type == "cpu" else fits
+    frames = [image.frame for image in capture.train]
+    samples = TrainingSet(frames, pictures.planes, priors.normalisation, device, resident)
+    schedule = Schedule(config, samples.times, moves=config.motion != "none")
+    if resumed is not None:
+        return Trainer(*resumed, samples, priors, schedule, config)
+
+    if not (covered := samples.covered_pixels):
+        raise GeodgsError("every training picture is wholly transparent")
+    free = free_memory(device) - BYTES_PER_PIXEL * pictures.largest_area
+    count = round(SEED_SHARE * gaussian_budget(config, covered, 1, free))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        if config.track_steps and capture.is_sequence:
+            model = model_from_tracks(config, priors, samples, count, cache, report)
+        else:
+            model = model_from_points(config, priors, samples, pictures, count, schedule.window(0))
+    if config.pose_rate or config.exposure_rate:
+        model.corrections = Corrections(len(frames))
+    budget = gaussian_budget(config, covered, _scene_in_views(model, samples), free)
+    budget = min(budget, LIMITS["Gaussians"])
+    return Trainer(model.to(device), budget, samples, priors, schedule, config)
+
+
+def _scene_in_views(model: SceneModel, samples: TrainingSet) -> float:
+    """1 if every picture shows the whole scene, 2 if each shows half, and so on."""
+    points = model.gaussians["position"].detach().T[:: len(model) // 5000 + 1].cpu().numpy()
+    cameras = samples.cameras[:: max(len(samples.cameras) // 16, 1)]
+    shares = [project_points(points, camera)[0].mean() for camera in cameras]
+    return 1 / max(float(np.mean(shares)), 0.05)

@@ -1,0 +1,57 @@
+"""What training minimises: the photometric error, and the terms in the two tables below."""
+
+from pydantic import NonNegativeFloat
+
+from geodgs.model.config import Settings, Share
+from geodgs.train.losses import layers, motion, outline
+from geodgs.train.losses.photometric import ExtraChannel, photometric_error
+from geodgs.train.losses.term import ChannelTerm, Step, Term
+
+__all__ = [
+    "CHANNEL_TERMS",
+    "ExtraChannel",
+    "LossSettings",
+    "Step",
+    "photometric_error",
+    "weighted_terms",
+]
+
+
+class LossSettings(Settings):
+    """Losses"""
+
+    ssim_weight: Share = 0.2
+    """D-SSIM's share of the photometric error. The rest is L1."""
+    grey_ssim: bool = False
+    """Takes SSIM on the mean of the channels, for a third of the cost."""
+    squared_weight: NonNegativeFloat = 0
+    """If not 0, this times the squared error replaces L1 for the last 7% of the steps and for the
+    second appearance. The reported loss stays L1."""
+    motion_weight: NonNegativeFloat = 0.01
+    """On the mean absolute Δx."""
+    stretch_weight: NonNegativeFloat = 0
+    """On Δs². Unchecked, Δs and the canonical scales drift apart until a long run breaks down."""
+    rigidity_weight: NonNegativeFloat = 0
+    """On the strain between neighbouring nodes."""
+    outline_weight: NonNegativeFloat = 0
+    """On the distance between the subject's Gaussians and its mask or alpha, until growth ends."""
+    in_gamut: bool = False
+    """Keeps splats from being much brighter than white, which would glow in new views."""
+
+
+def weighted_terms(config: LossSettings) -> list[tuple[float, Term]]:
+    """What is added to the photometric error while the geometry is trained."""
+    table: list[tuple[float, Term]] = [
+        (config.motion_weight, motion.displacement),
+        (config.stretch_weight, motion.stretch),
+        (config.rigidity_weight, motion.strain),
+        (config.outline_weight, outline.subject_outline),
+    ]
+    return [(weight, term) for weight, term in table if weight]
+
+
+# The kernels blend one channel beside the colours at no cost. These take turns in it.
+CHANNEL_TERMS: list[ChannelTerm] = [
+    layers.subject_mask,
+    layers.moving_cost,
+]

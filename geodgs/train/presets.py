@@ -1,0 +1,150 @@
+"""The presets. `paper` is every setting's default, and the others list what they change."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from geodgs.capture import Capture
+
+type Values = dict[str, Any]
+
+_FAST: Values = {
+    # Model
+    "motion": "nodes",
+    "unet_widths": (16, 24, 32),
+    "stem_size": 3,
+    "feature_width": 32,
+    "decoder_width": 128,
+    "decoder_layers": 4,
+    "position_octaves": 5,
+    # Schedule
+    "warm_up": 0.02,
+    "window_until": 0.3,
+    "coarse_until": 0.3,
+    "sh_degree_every": 0.2,
+    "second_appearance": 0.15,
+    "shuffle_from": 0.5,
+    "supersample_from": 0.8,
+    "random_background": True,
+    "crop_to_subject": True,
+    "views_per_encoding": 8,
+    "decay_power": 2.5,
+    "density_every": 200,
+    "grow_pause": (0, 0),
+    "grow_until": 0.65,
+    "prune_until": 0.65,
+    "opacity_resets": (),
+    # Losses
+    "squared_weight": 60,
+    "motion_weight": 0.001,
+    "stretch_weight": 0.003,
+    "rigidity_weight": 0.01,
+    "outline_weight": 1,
+    # Optimiser
+    "soap": True,
+    "position_rate": 2e-4,
+    "rotation_rate": 4e-3,
+    "scale_rate": 1e-2,
+    "colour_rate": 1e-2,
+    "attribute_decay": 0.2,
+    "turn_rate": 0.015,
+    "sh_rate_gain": 4,
+    # Seeds and density
+    "random_seeds": None,
+    "gradient_threshold": 0,
+    "error_power": 0.5,
+    "split_above": 0.002,
+    "prune_above": 0.5,
+    "recycle": 0.1,
+}
+
+# With one view a moment and no harmonics yet, the deformation would imitate what gloss does.
+# A draft has too few rounds of growth for long steps to do harm, and scores less with these.
+_LONG: Values = {"sh_degree": 2, "sh_degree_every": 0.02, "inherit_step_size": True}
+
+_SIZES: dict[str, Values] = {
+    "draft": {"steps": 4200, "budget": 16_000, "nodes": 450, "sh_degree": 1},
+    "standard": _LONG | {"steps": 21_000, "budget": 25_000, "nodes": 700, "second_appearance": 0.3},
+    "high": _LONG | {"steps": 36_000, "budget": 30_000, "nodes": 900, "second_appearance": 0.2},
+}
+
+_VIDEO: Values = {
+    "sh_degree": 1,
+    "interpolate_motion": True,
+    "sh_degree_every": 0.2,
+    "warm_up": 0,
+    "window_until": 0,
+    "second_appearance": 0.05,
+    "shuffle_from": 0.3,
+    "supersample_from": 1,  # few splats are smaller than a pixel of real footage
+    "density_every": 150,
+    "squared_weight": 0,
+    "motion_weight": 0.01,
+    "rigidity_weight": 0.003,
+    "outline_weight": 0.1,
+    "in_gamut": True,
+    "grey_ssim": True,
+    "turn_rate": 0,
+    "sh_rate_gain": 1,
+    "inherit_step_size": False,
+    "pose_rate": 3e-5,
+    "exposure_rate": 3e-4,
+    "error_power": 0.7,
+    "split": "longest_axis",
+    "recycle": 0.05,
+}
+
+# Every pixel of a video counts, so a step costs several times more.
+_VIDEO_SIZES: dict[str, Values] = {
+    "draft": {"steps": 1500, "track_steps": 0.6, "budget": 12_000},
+    "standard": {"steps": 5000, "track_steps": 0.4, "budget": 28_000},
+    "high": {"steps": 20_000, "track_steps": 0.2, "budget": 60_000},
+}
+
+_STILL: Values = {"motion": "none", "window_until": 0}
+_PAPER_WITH_MASKS: Values = {"outline_weight": 0.1}
+
+PRESETS = (*_SIZES, "paper")
+DEFAULT_PRESET = "standard"
+
+
+def _network_rates(short_run_rate: float, steps: int, asked: Mapping[str, Any]) -> Values:
+    """A longer run starts slower, and ends at the same rate.
+
+    At a short run's rate, it would grow its Gaussians under motion that never settles.
+    """
+    factor = 1 if "network_rate" in asked else min(5000 / steps, 1) ** 0.6
+    return {"network_rate": short_run_rate * factor, "network_decay": min(0.02 / factor, 1)}
+
+
+def for_pictures(preset: str, asked: Mapping[str, Any]) -> Values:
+    """For a dataset. Some values follow from what the user `asked` for."""
+    if preset == "paper":
+        return {}
+    steps = asked.get("steps", _SIZES[preset]["steps"])
+    # Inria's rasterizer has only the classic screen filter.
+    appearance = "viewer" if asked.get("rasterizer") == "inria" else "blender"
+    return _FAST | _SIZES[preset] | _network_rates(2e-3, steps, asked) | {"appearance": appearance}
+
+
+def for_video(preset: str, asked: Mapping[str, Any], frames: int) -> Values:
+    """For one camera's video."""
+    if preset == "paper":
+        return {}
+    steps = asked.get("steps", _VIDEO_SIZES[preset]["steps"])
+    own = {
+        "time_octaves": min(frames.bit_length(), 9),
+        # With fewer steps than a draft, small splats cannot spread over what has no seeds.
+        "largest_sigma": 0.05 * max(_VIDEO_SIZES["draft"]["steps"] / steps, 1),
+    }
+    rates = _network_rates(1.5e-3, steps, asked)
+    return for_pictures(preset, asked) | _VIDEO | _VIDEO_SIZES[preset] | rates | own
+
+
+def for_capture(preset: str, asked: Mapping[str, Any], capture: Capture) -> Values:
+    if capture.is_sequence:
+        values = for_video(preset, asked, len(capture.train) + len(capture.test))
+    else:
+        values = for_pictures(preset, asked)
+    if preset == "paper" and capture.train[0].subject:
+        values |= _PAPER_WITH_MASKS
+    return values | (_STILL if capture.frames[0].time == capture.frames[-1].time else {})
