@@ -36,10 +36,11 @@ class _Rays:
     def __init__(self, tracks: Tracks, cameras: Sequence[Camera]) -> None:
         poses = np.array([camera.camera_to_world for camera in cameras])
         self.tracks, self.rotations, self.eyes = tracks, poses[:, :3, :3], poses[:, :3, 3]
-        self.focal = np.array([(c.fx, c.fy) for c in cameras])[tracks.view]
-        self.centre = np.array([(c.cx, c.cy) for c in cameras])[tracks.view]
-        self.slopes = (tracks.xy - self.centre) / self.focal
-        in_camera = np.column_stack([self.slopes, np.ones(len(self.slopes))])
+        self.focal = np.array([camera.focal for camera in cameras])[tracks.view]
+        self.centre = np.array([camera.principal_point for camera in cameras])[tracks.view]
+        parts = zip(cameras, tracks.by_view, strict=True)
+        in_camera = np.concatenate([camera.rays(tracks.xy[own]) for camera, own in parts])
+        self.slopes = in_camera[:, :2]
         self.directions = self._turn(in_camera, self.rotations.transpose(0, 2, 1))
         order = np.argsort(tracks.track, kind="stable")
         self.anchor = order[tracks.lengths.cumsum() - (tracks.lengths + 1) // 2]

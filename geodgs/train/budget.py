@@ -2,9 +2,6 @@
 
 import math
 
-import psutil
-import torch
-
 from geodgs.errors import GeodgsError
 from geodgs.train.config import TrainConfig
 
@@ -12,13 +9,6 @@ _REFERENCE_PIXELS = 20_000  # the subject's area for which a preset states its b
 # Peak bytes for each Gaussian: parameters, gradients, Adam, and what a step keeps for its backward.
 _BYTES_PER_GAUSSIAN = {"none": 3_000, "nodes": 3_500, "gaussians": 20_000}
 BYTES_PER_PIXEL = 400  # the loss's planes and their gradients
-
-
-def free_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    return psutil.virtual_memory().available
 
 
 def gaussians_that_fit(config: TrainConfig, free_bytes: float) -> int:

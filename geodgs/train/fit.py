@@ -6,20 +6,21 @@ import torch
 from geodgs.capture import Capture
 from geodgs.errors import GeodgsError
 from geodgs.io.cache import StageCache
+from geodgs.kernels.devices import free_memory
 from geodgs.limits import LIMITS
 from geodgs.model.corrections import Corrections
 from geodgs.model.scene import SceneModel
 from geodgs.priors import Priors
 from geodgs.progress import Reporter
 from geodgs.render.inria import load_inria
-from geodgs.train.budget import BYTES_PER_PIXEL, free_memory, gaussian_budget
+from geodgs.train.budget import BYTES_PER_PIXEL, gaussian_budget
 from geodgs.train.config import TrainConfig
 from geodgs.train.picture_store import PictureStore
 from geodgs.train.samples import TrainingSet
 from geodgs.train.schedule import Schedule
 from geodgs.train.start.from_points import model_from_points
 from geodgs.train.start.from_tracks import model_from_tracks
-from geodgs.train.start.seeds import SEED_SHARE, project_points
+from geodgs.train.start.seeds import SEED_SHARE
 from geodgs.train.trainer import Trainer
 
 _RESIDENT_SHARE = 0.4  # of a card's free memory, for pictures; more than that is streamed
@@ -73,5 +74,5 @@ def _scene_in_views(model: SceneModel, samples: TrainingSet) -> float:
     """1 if every picture shows the whole scene, 2 if each shows half, and so on."""
     points = model.gaussians["position"].detach().T[:: len(model) // 5000 + 1].cpu().numpy()
     cameras = samples.cameras[:: max(len(samples.cameras) // 16, 1)]
-    shares = [project_points(points, camera)[0].mean() for camera in cameras]
+    shares = [camera.sees(*camera.project(points)).mean() for camera in cameras]
     return 1 / max(float(np.mean(shares)), 0.05)

@@ -59,8 +59,8 @@ def _subject_rays(mask: np.ndarray, camera: Camera, device: torch.device) -> Ten
     if len(xs) < 8:
         return None
     chosen = np.random.default_rng(0).integers(len(xs), size=_SUBJECT_RAYS)
-    slopes = (xs[chosen] + 0.5 - camera.cx) / camera.fx, (ys[chosen] + 0.5 - camera.cy) / camera.fy
-    return torch.tensor(np.column_stack(slopes), dtype=torch.float32, device=device)
+    rays = camera.rays(np.column_stack([xs[chosen], ys[chosen]]) + 0.5)
+    return torch.tensor(rays[:, :2].copy(), dtype=torch.float32, device=device)
 
 
 class TrainingSet:

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
 from geodgs.geometry.splats import Splats
+from geodgs.kernels.devices import free_memory
 from geodgs.kernels.pair_room import PairRoom
 from geodgs.model.config import ModelConfig
 from geodgs.model.deformation import Deformed
@@ -21,7 +22,7 @@ from geodgs.render import Rendering, View, rasterize
 from geodgs.render.inria import rasterize_inria
 from geodgs.render.looks import LOOKS, Target
 from geodgs.render.shading import SH_DC
-from geodgs.train.budget import free_memory, gaussians_that_fit
+from geodgs.train.budget import gaussians_that_fit
 from geodgs.train.config import TrainConfig
 from geodgs.train.density import DensityControl
 from geodgs.train.features import SharedFeatures

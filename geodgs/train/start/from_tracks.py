@@ -71,7 +71,7 @@ def model_from_tracks(
     sightings = []
     for own, camera in zip(tracks.by_view, cameras, strict=True):
         indices = place[tracks.track[own]]
-        slopes = (tracks.xy[own] - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
+        slopes = camera.rays(tracks.xy[own])[:, :2]
         seen = np.vstack([slopes.T, lifted.depth[own]])
         sightings.append((indices[indices >= 0], seen[:, indices >= 0]))
     fit_first_motion(

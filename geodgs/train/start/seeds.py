@@ -37,24 +37,15 @@ def random_points(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.
     return rng.uniform(-_RANDOM_REACH, _RANDOM_REACH, (count, 3)), np.full((count, 3), 0.5)
 
 
-def project_points(points: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Whether each point is in the picture, and its row and column there (zero if it is not)."""
-    pose = camera.world_to_camera
-    x, y, z = (points @ pose[:3, :3].T + pose[:3, 3]).T
-    depth = np.maximum(z, camera.near)
-    column, row = camera.fx * x / depth + camera.cx, camera.fy * y / depth + camera.cy
-    inside = (z > camera.near) & (column >= 0) & (column < camera.width)
-    inside &= (row >= 0) & (row < camera.height)
-    return inside, (row * inside).astype(int), (column * inside).astype(int)
-
-
 def _vote(
     points: np.ndarray, cameras: Sequence[Camera], pixels: Sequence[np.ndarray], voters: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The share of the voting pictures in which each point is opaque, and its mean colour there."""
     votes, seen, colour = np.zeros(len(points)), np.zeros(len(points)), np.zeros_like(points)
     for i in voters:
-        inside, rows, columns = project_points(points, cameras[i])
+        places, depths = cameras[i].project(points)
+        inside = cameras[i].sees(places, depths)
+        columns, rows = (places * inside[:, None]).astype(int).T
         rgba = pixels[i][rows, columns]
         covered = inside & (rgba[:, 3] > 32)
         seen += inside
