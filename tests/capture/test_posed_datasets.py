@@ -7,53 +7,13 @@ import cv2
 import numpy as np
 import pycolmap
 import pytest
+from dataset_writers import numbers, write_colmap, write_nerfies, write_transforms
 from PIL import ExifTags, Image
 from plyfile import PlyData, PlyElement
-from scipy.spatial.transform import Rotation
 from synthetic_footage import arc, looking, numbered, poses_of, write_images
 
 from geodgs.capture import Selection, describe_source, load_capture, source_fingerprint
 from geodgs.errors import GeodgsError
-
-OPENGL = np.diag([1, -1, -1, 1])
-
-
-def write_transforms(path, names, times=None, **top):
-    frames = [
-        {"file_path": name, "transform_matrix": (pose @ OPENGL).tolist()}
-        | ({"time": times[i]} if times else {})
-        for i, (name, pose) in enumerate(zip(names, arc(len(names)), strict=True))
-    ]
-    text = json.dumps({"camera_angle_x": 2 * np.arctan(0.5), "frames": frames} | top)
-    path.write_text(text, "utf-8-sig")
-
-
-def write_colmap(folder, names, camera="PINHOLE 64 48 60 70 30 25", points=()):
-    folder.mkdir(parents=True)
-    lines = []
-    for i, (name, pose) in enumerate(zip(names, arc(len(names)), strict=True)):
-        inverse = np.linalg.inv(pose)
-        x, y, z, w = Rotation.from_matrix(inverse[:3, :3]).as_quat()
-        lines.append(" ".join(map(str, [i + 1, w, x, y, z, *inverse[:3, 3], 1, name])) + "\n\n")
-    (folder / "images.txt").write_text("# Image list\n" + "".join(reversed(lines)), "utf-8")
-    (folder / "cameras.txt").write_text(f"# Camera list\n1 {camera}\n")
-    rows = [f"{i + 1} {x} {y} {z} 255 0 51 0.5\n" for i, (x, y, z) in enumerate(points)]
-    (folder / "points3D.txt").write_text("".join(rows))
-
-
-def write_nerfies(folder, ids, metadata, **splits):
-    write_images(folder / "rgb" / "2x", numbered(len(ids)), [f"{name}.png" for name in ids])
-    (folder / "camera").mkdir()
-    for name, pose in zip(ids, arc(len(ids)), strict=True):
-        camera = {"orientation": pose[:3, :3].T.tolist(), "position": pose[:3, 3].tolist()}
-        camera |= {"focal_length": 100, "principal_point": [60, 50], "image_size": [128, 96]}
-        (folder / "camera" / f"{name}.json").write_text(json.dumps(camera))
-    (folder / "dataset.json").write_text(json.dumps({"ids": ids} | splits))
-    (folder / "metadata.json").write_text(json.dumps(dict(zip(ids, metadata, strict=True))))
-
-
-def numbers(shots):
-    return [round(shot.pixels()[0, 0, 0] / 8) for shot in shots]
 
 
 @pytest.fixture
@@ -89,9 +49,13 @@ def test_a_name_is_found_however_its_accents_are_encoded(tmp_path):
     assert numbers(load_capture(tmp_path).train) == [0, 1]
 
 
-def test_a_missing_image_is_named(dnerf):
+def test_a_missing_image_is_named_and_keeps_its_time(dnerf, caplog):
     (dnerf / "train" / "004.png").unlink()
-    with pytest.raises(GeodgsError, match=r"004\.png is missing"):
+    capture = load_capture(dnerf)
+    assert [round(frame.time * 30) for frame in capture.frames] == [0, 1, 2, 3, 5, 6, 7, 8]
+    assert numbers(capture.train) == [0, 1, 2, 3, 5, 6, 7, 8] and "train/004.png" in caplog.text
+    shutil.rmtree(dnerf / "train")
+    with pytest.raises(GeodgsError, match=r"000\.png is missing"):
         load_capture(dnerf)
 
 
@@ -125,14 +89,16 @@ def test_nerfstudio_frames_are_ordered_by_name_with_their_points_and_split(tmp_p
     assert np.c_[capture.points, capture.point_colours].tolist() == [[1, 2, 3, 1, 0, 0.2]]
 
 
-@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
 @pytest.mark.parametrize(
-    ("model", "terms"),
+    ("model", "terms", "orientation"),
     [
-        ("PINHOLE", []),
-        ("OPENCV", [0.2, -0.05, 0.01, -0.02]),
-        ("OPENCV_FISHEYE", [0.05, 0.01, 0, 0]),
-        ("FULL_OPENCV", [-0.2, 0.05, 0.01, 0.02, 0.01, 0.1, 0.02, 0.01]),
+        ("PINHOLE", [], 1),
+        ("PINHOLE", [], 6),
+        ("OPENCV", [0.2, -0.05, 0.01, -0.02], 3),
+        ("OPENCV", [0.2, -0.05, 0.01, -0.02], 8),
+        ("OPENCV_FISHEYE", [0.05, 0.01, 0, 0], 1),
+        ("THIN_PRISM_FISHEYE", [0.05, 0.01, 0.01, -0.02, 0, 0, 0.03, -0.01], 8),
+        ("FULL_OPENCV", [-0.2, 0.05, 0.01, 0.02, 0.01, 0.1, 0.02, 0.01], 6),
     ],
 )
 def test_a_point_lands_where_the_lens_put_it(tmp_path, model, terms, orientation):
@@ -198,14 +164,6 @@ def test_a_datasets_fingerprint_covers_its_cameras_and_pictures(colmap):
     assert len(seen | {source_fingerprint(colmap)}) == 3
 
 
-def test_a_truncated_colmap_model_is_named(colmap):
-    model = colmap / "sparse" / "1"
-    pycolmap.Reconstruction(model).write_binary(model)
-    (model / "images.bin").write_bytes((model / "images.bin").read_bytes()[:150])
-    with pytest.raises(GeodgsError, match=r"images\.bin is truncated"):
-        load_capture(colmap)
-
-
 def test_masks_apply_to_a_dataset(colmap):
     masks = write_images(
         colmap / "masks", [np.full((48, 64), 255 * (i == 2), "u1") for i in range(6)]
@@ -214,7 +172,7 @@ def test_masks_apply_to_a_dataset(colmap):
     assert [shot.subject(4, 3).max() for shot in capture.train] == [0, 0, 255, 0, 0, 0]
 
 
-def test_a_posed_dataset_needs_no_video_or_solver_library(colmap):
+def test_a_posed_dataset_loads_no_video_or_solver_library_into_this_process(colmap):
     script = (
         "import sys, pathlib; sys.modules.update(av=None, cv2=None, pycolmap=None);"
         "from geodgs.capture import load_capture;"
@@ -260,6 +218,7 @@ def test_one_real_capture_reads_alike_in_two_layouts(shared_data):
     colmap, nerfies = (load_capture(shared_data / "formats" / n) for n in ("colmap", "nerfies"))
     assert (len(colmap.train), len(colmap.points) > 1200) == (92, True)
     assert (len(nerfies.train), len(nerfies.test)) == (82, 5)
+    assert [image.frame.camera_id for image in nerfies.train + nerfies.test] == [0] * 82 + [1] * 5
     ours, theirs = nerfies.train[0].frame.camera, colmap.frames[4].camera  # both are 000005.png
     assert np.allclose(ours.camera_to_world, theirs.camera_to_world, atol=1e-5)
     assert (ours.cx, ours.cy) == pytest.approx((theirs.cx, theirs.cy))

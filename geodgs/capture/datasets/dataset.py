@@ -1,111 +1,139 @@
 """Pictures that come with their cameras, as every dataset reader describes them."""
 
-from dataclasses import dataclass
-from functools import partial
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
-from geodgs.capture.footage.clip import DEFAULT_FPS
-from geodgs.capture.masks import find_masks, read_mask
-from geodgs.capture.types import Capture, Decoder, Frame, FrameImage
-from geodgs.errors import GeodgsError
+from geodgs.capture.centring import far_out
+from geodgs.capture.types import Capture, Selection
 from geodgs.geometry.lens import Distortion
-from geodgs.io.fingerprint import fingerprint
-from geodgs.io.images import image_size, quarter_turns, read_rgba
+from geodgs.io.images import list_images, listed_path, natural_order
 
-_QUARTER_TURN = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
-_VIDEO_TURN_DEGREES = 6  # between neighbouring frames, at most
+_STRAY = 10  # times as far out as the other cameras, and as the scene is from them
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Photo:
+class PosedImage:
     path: Path
     lens: Distortion  # at the size it was calibrated for, which the file may be scaled from
     camera_to_world: np.ndarray
     time: float
+    camera: str  # tells the physical cameras apart
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Each list is in order of time."""
+    """After `usable`, each list is in order of time, and then of camera."""
 
-    train: list[Photo]
-    test: list[Photo]
+    train: list[PosedImage]
+    test: list[PosedImage]
     files: list[Path]  # that describe it, besides the pictures
-    fps: float = DEFAULT_FPS
-    timeline: list[Photo] | None = None  # where it has more moments than `train`
+    fps: float
+    timeline: list[PosedImage] | None = None  # where it has more moments than `train`
     points: np.ndarray | None = None
     point_colours: np.ndarray | None = None
+    is_split_assumed: bool = False  # the files give none, and `test` is a benchmark's custom
+    missing: int = 0  # how many pictures it lists that are not there
 
     @property
-    def moments(self) -> list[Photo]:
-        """Where several cameras share a moment, the first stands for it."""
-        photos = self.timeline or self.train
-        if photos[0].time == photos[-1].time:  # a still scene: its timeline is its views
-            return photos
-        return list({photo.time: photo for photo in reversed(photos)}.values())[::-1]
+    def images(self) -> list[PosedImage]:
+        return list(dict.fromkeys([*self.train, *(self.timeline or []), *self.test]))
+
+    @property
+    def moments(self) -> list[PosedImage]:
+        """Where several cameras share a moment, the first that is trained on stands for it."""
+        images = self.timeline or self.train
+        if images[0].time == images[-1].time:  # a still scene: its timeline is its views
+            return images
+        first = {image.time: image for image in reversed([*self.train, *images])}
+        return [first[time] for time in sorted(first)]
+
+    def changed(self, change: Callable[[list[PosedImage]], list[PosedImage]]) -> "Dataset":
+        timeline = self.timeline and change(self.timeline)
+        return replace(self, train=change(self.train), test=change(self.test), timeline=timeline)
+
+    def without(self, images: Sequence[PosedImage]) -> "Dataset":
+        gone = set(images)
+        return self.changed(lambda each: [image for image in each if image not in gone])
 
 
-def _upright(photo: Photo) -> tuple[Distortion, np.ndarray]:
-    """The lens and pose for the picture as it is read: upright, and at the file's size."""
-    lens, pose = photo.lens, photo.camera_to_world
-    size, turns = image_size(photo.path), quarter_turns(photo.path)
+def locate(folder: Path, names: Sequence[str]) -> list[Path]:
+    """The pictures that a dataset names. They may have been saved again in another format."""
+    paths = [listed_path(folder, name) for name in names]
+    present = set(filter(Path.is_file, paths))
 
-    def fits(width: int, height: int) -> bool:
-        return abs(width * size[1] / (height * size[0]) - 1) < 0.01 + 1.5 / min(size)
+    def stem(path: Path) -> str:
+        return normalize("NFC", path.stem).casefold()
 
-    # Calibration tools ignore the EXIF orientation, so their cameras must turn with the picture.
-    if turns == 2 or (turns and fits(lens.height, lens.width)):
-        for _ in range(turns):
-            lens, pose = lens.turned(), pose @ _QUARTER_TURN
-    if not fits(lens.width, lens.height):
-        raise GeodgsError(
-            f"the image {photo.path} is {size[0]}x{size[1]}, but its camera is for "
-            f"{lens.width}x{lens.height}"
-        )
-    return lens.resized(*size), pose
+    @cache
+    def spares(place: Path) -> dict[str, Path]:
+        others = [p for p in list_images(place) if p not in present] if place.is_dir() else []
+        # A format that also stands beside pictures that are there is for masks or depths.
+        stems = {stem(path) for path in present if path.parent == place}
+        taken = {path.suffix for path in others if stem(path) in stems}
+        return {stem(path): path for path in others if path.suffix not in taken}
 
-
-def _undistorted(lens: Distortion, decode: Decoder, width: int, height: int) -> np.ndarray:
-    return lens.undistort(decode(width, height))
+    return [p if p in present else spares(p.parent).get(stem(p), p) for p in paths]
 
 
-def _is_sequence(frames: list[Frame]) -> bool:
-    if len(frames) < 3 or (np.diff([frame.time for frame in frames]) <= 0).any():
-        return False
-    forwards = np.array([frame.camera.forward for frame in frames])
-    cosines = (forwards[1:] * forwards[:-1]).sum(1)
-    sizes = {(frame.camera.width, frame.camera.height) for frame in frames}
-    return len(sizes) == 1 and bool(np.median(cosines) > np.cos(np.radians(_VIDEO_TURN_DEGREES)))
+def _named(images: Sequence[PosedImage]) -> str:
+    more = f" and {len(images) - 5} more" if len(images) > 5 else ""
+    return ", ".join(f"{i.path.parent.name}/{i.path.name}" for i in images[:5]) + more
+
+
+def _without_missing(dataset: Dataset) -> Dataset:
+    missing = [image for image in dataset.images if not image.path.is_file()]
+    dataset = replace(dataset, missing=len(missing))
+    if not (missing and (rest := dataset.without(missing)).train):
+        return dataset  # with no pictures at all it can be described, and loading it says so
+    _log.warning("leaving out the cameras whose pictures are missing: %s", _named(missing))
+    return rest
+
+
+def _without_strays(dataset: Dataset) -> Dataset:
+    images = dataset.images
+    eyes = np.array([image.camera_to_world[:3, 3] for image in images])
+    strays = [images[i] for i in np.flatnonzero(far_out(eyes, dataset.points, _STRAY))]
+    if not (strays and (rest := dataset.without(strays)).train):
+        return dataset
+    _log.warning("leaving out cameras that were solved far outside the scene: %s", _named(strays))
+    return rest
+
+
+def _one_place_at_a_time(dataset: Dataset) -> Dataset:
+    """Pictures of one moment from two places are two cameras', whatever the files call them."""
+    if len({image.time for image in dataset.images}) == 1:
+        return dataset
+    renamed, seen, tested = {}, Counter[tuple[str, float, bool]](), set(dataset.test)
+    trained = {(image.camera, image.time): image.path for image in dataset.train}
+    is_tested_apart = any(trained.get((i.camera, i.time), i.path) != i.path for i in dataset.test)
+    for image in dataset.images:
+        key = image.camera, image.time, image in tested
+        suffix = " test" * (is_tested_apart and image in tested) + f" {seen[key]}"
+        renamed[image] = replace(image, camera=image.camera + suffix)
+        seen[key] += 1
+    return dataset.changed(lambda images: [renamed[image] for image in images])
+
+
+def _in_order(images: list[PosedImage]) -> list[PosedImage]:
+    if len({image.time for image in images}) < 2:  # a still scene keeps the order of its file
+        return images
+    return sorted(images, key=lambda i: (i.time, natural_order(f"{i.camera}/{i.path.name}")))
+
+
+def usable(dataset: Dataset) -> Dataset:
+    """What a reader found, less what cannot be trained on, which is named."""
+    return _one_place_at_a_time(_without_strays(_without_missing(dataset.changed(_in_order))))
 
 
 def to_capture(dataset: Dataset, masks: Path | None) -> Capture:
-    names, count = [photo.path.name for photo in dataset.train], len(dataset.train)
-    found = find_masks(masks, count, range(count), names) if masks else []
-    mask_of = dict(zip(dataset.train, found, strict=False))
-    images, lenses = {}, set()
-    for photos in (dataset.timeline or [], dataset.train, dataset.test):
-        for index, photo in enumerate(photos):
-            if photo in images:
-                continue
-            lens, pose = _upright(photo)
-            lenses.add(lens)
-            mask = mask_of.get(photo)
-            images[photo] = FrameImage(
-                Frame(source_index=index, time=photo.time, camera=lens.pinhole(pose)),
-                partial(_undistorted, lens, partial(read_rgba, photo.path)),
-                partial(_undistorted, lens, partial(read_mask, mask)) if mask else None,
-            )
-    train, shared = [images[photo] for photo in dataset.train], lenses.pop()
-    return Capture(
-        [images[photo].frame for photo in dataset.moments],
-        train,
-        [images[photo] for photo in dataset.test],
-        dataset.fps,
-        points=dataset.points,
-        point_colours=dataset.point_colours,
-        is_sequence=_is_sequence([image.frame for image in train]),
-        distortion=None if lenses or shared.is_pinhole else shared,
-        origin=partial(fingerprint, [*dataset.files, *(p.path for p in dataset.train), *found]),
-    )
+    from geodgs.capture.datasets import load
+
+    return load.to_capture(dataset, Selection(masks=masks and str(masks)))

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,18 +10,19 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from geodgs.capture.cameras_file import Pose
-from geodgs.capture.datasets.dataset import Dataset, Photo
-from geodgs.capture.footage.clip import DEFAULT_FPS, ticks_by_name
+from geodgs.capture.datasets.dataset import Dataset, PosedImage, locate
+from geodgs.capture.datasets.rigs import cameras_and_ticks
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
 from geodgs.io.files import read_json, validate
 from geodgs.io.images import IMAGE_SUFFIXES, image_size, listed_path
 from geodgs.limits import require_within
 
-TRAIN_FILE, TEST_FILE, SINGLE_FILE = (f"transforms{part}.json" for part in ("_train", "_test", ""))
+TRAIN_FILE, SINGLE_FILE = "transforms_train.json", "transforms.json"
 _OPENGL_TO_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
 _Angle = Annotated[float, Field(gt=0, lt=math.pi)]
 _Model = Literal["SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "OPENCV_FISHEYE"]
+_TERMS = "k1", "k2", "k3", "k4", "p1", "p2"
 _log = logging.getLogger(__name__)
 
 
@@ -45,6 +47,7 @@ class _Lens(BaseModel):
     k4: float = 0
     p1: float = 0
     p2: float = 0
+    distortion_params: tuple[float, float, float, float, float, float] | None = None  # as _TERMS
 
 
 class _Entry(_Lens):
@@ -54,7 +57,7 @@ class _Entry(_Lens):
 
 
 class _Transforms(_Lens):
-    fps: PositiveFloat = DEFAULT_FPS
+    fps: PositiveFloat | None = None
     frames: list[_Entry]
     ply_file_path: str | None = None
     train_filenames: list[str] | None = None
@@ -62,9 +65,8 @@ class _Transforms(_Lens):
     test_filenames: list[str] | None = None
 
 
-def _image(origin: Path, name: str) -> Path:
-    has_suffix = Path(name).suffix.lower() in IMAGE_SUFFIXES
-    return listed_path(origin.parent, name if has_suffix else f"{name}.png")
+def _with_suffix(name: str) -> str:
+    return name if Path(name).suffix.lower() in IMAGE_SUFFIXES else f"{name}.png"
 
 
 def _lens(lens: _Lens, image: Path, origin: Path) -> Distortion:
@@ -73,6 +75,9 @@ def _lens(lens: _Lens, image: Path, origin: Path) -> Distortion:
     fy = lens.fl_y or (lens.camera_angle_y and height / 2 / math.tan(lens.camera_angle_y / 2))
     if not fx:
         raise GeodgsError(f"{origin} gives no focal length: it needs camera_angle_x or fl_x")
+    stated = lens.distortion_params or [getattr(lens, name) for name in _TERMS]
+    terms = dict(zip(_TERMS, stated, strict=True))
+    is_fisheye = lens.is_fisheye or lens.camera_model == "OPENCV_FISHEYE"
     return Distortion(
         width=round(width),
         height=round(height),
@@ -80,37 +85,48 @@ def _lens(lens: _Lens, image: Path, origin: Path) -> Distortion:
         fy=fy or fx,
         cx=width / 2 if lens.cx is None else lens.cx,
         cy=height / 2 if lens.cy is None else lens.cy,
-        model="fisheye" if lens.is_fisheye or lens.camera_model == "OPENCV_FISHEYE" else "opencv",
-        **lens.model_dump(include={"k1", "k2", "k3", "k4", "p1", "p2"}),
+        # nerfstudio's k4 is the r^8 term, where OpenCV's divides.
+        model="fisheye" if is_fisheye else "polynomial" if terms["k4"] else "opencv",
+        **terms,
     )
 
 
-def _photos(path: Path, transforms: _Transforms, times: list[float]) -> list[Photo]:
-    photos = []
-    for entry, time in zip(transforms.frames, times, strict=True):
-        image = _image(path, entry.file_path)
-        own = entry.model_dump(exclude_unset=True, include=set(_Lens.model_fields))
-        lens = _lens(transforms.model_copy(update=own), image, path)
-        photos.append(Photo(image, lens, entry.transform_matrix @ _OPENGL_TO_OPENCV, time))
-    return sorted(photos, key=lambda photo: photo.time)
+def _own_lens(entry: _Entry, file: _Transforms) -> _Lens:
+    own = entry.model_dump(exclude_unset=True, include=set(_Lens.model_fields))
+    if own.keys() & _TERMS and file.distortion_params:
+        own = dict(zip(_TERMS, file.distortion_params, strict=True), distortion_params=None) | own
+    return file.model_copy(update=own)
 
 
-def _times(path: Path, file: _Transforms, training: _Transforms) -> list[float]:
+def _stated_times(path: Path, file: _Transforms, training: _Transforms) -> list[float] | None:
+    """In frames. None if the pictures are a video's, and only their names give the order."""
     stamps = sorted({entry.time for entry in training.frames if entry.time is not None})
     if len(stamps) < 2:
-        if stamps or path.name in (TRAIN_FILE, TEST_FILE):
-            return [0.0] * len(file.frames)
-        # Made from a video's frames, and listed in the order that they were registered.
-        ticks = ticks_by_name([_image(path, entry.file_path) for entry in file.frames])
-        return [tick / training.fps for tick in ticks]
+        return [0.0] * len(file.frames) if stamps or is_split_file(path) else None
     # The files' times have no unit: on average, the training times are one frame apart.
-    seconds_per_unit = (len(stamps) - 1) / training.fps / (stamps[-1] - stamps[0])
+    frames_per_unit = (len(stamps) - 1) / (stamps[-1] - stamps[0])
     times = []
     for i, entry in enumerate(file.frames):
         if entry.time is None:
             raise GeodgsError(f"{path}: frames.{i} has no time, and other frames do")
-        times.append((entry.time - stamps[0]) * seconds_per_unit)
+        times.append((entry.time - stamps[0]) * frames_per_unit)
     return times
+
+
+def _images(path: Path, file: _Transforms, training: _Transforms, fps: float) -> list[PosedImage]:
+    """In the file's order."""
+    paths = locate(path.parent, [_with_suffix(entry.file_path) for entry in file.frames])
+    present = [picture for picture in paths if picture.is_file()]
+    if not paths or (file is not training and not present):
+        return []  # BlenderNeRF lists test cameras, and renders no pictures for them
+    poses = [entry.transform_matrix @ _OPENGL_TO_OPENCV for entry in file.frames]
+    cameras, ticks = cameras_and_ticks(paths, poses)
+    times = [tick / fps for tick in _stated_times(path, file, training) or ticks]
+    lenses = [
+        _lens(_own_lens(entry, file), picture if picture.is_file() else (present or paths)[0], path)
+        for entry, picture in zip(file.frames, paths, strict=True)
+    ]
+    return list(map(PosedImage, paths, lenses, poses, times, cameras))
 
 
 def _points(path: Path) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -130,24 +146,32 @@ def _points(path: Path) -> tuple[np.ndarray | None, np.ndarray | None]:
     return points, colours / (np.iinfo(colours.dtype).max if colours.dtype.kind == "u" else 1.0)
 
 
-def read_transforms(path: Path) -> Dataset:
+def is_split_file(path: Path) -> bool:
+    return path.name.lower().endswith(("_train.json", "_test.json"))
+
+
+def read_transforms(path: Path, fps: float) -> Dataset:
     paths = [path]
-    if path.name == TRAIN_FILE and path.with_name(TEST_FILE).exists():
-        paths.append(path.with_name(TEST_FILE))
+    test_file = path.with_name(re.sub(r"(?i)_train(?=\.json$)", "_test", path.name))
+    if test_file != path and test_file.exists():
+        paths.append(test_file)
     files = [validate(_Transforms, read_json(each), each) for each in paths]
     for each, file in zip(paths, files, strict=True):
         require_within(len(file.frames), "frames", each)
     main = files[0]
     if not main.frames:
         raise GeodgsError(f"{path} lists no frames")
-    photos, *others = (_photos(p, f, _times(p, f, main)) for p, f in zip(paths, files, strict=True))
+    fps = main.fps or fps
+    images, *others = (_images(p, f, main, fps) for p, f in zip(paths, files, strict=True))
+    if others and not others[0]:
+        _log.warning("%s has no pictures, so there is no test split", test_file)
 
-    def named(names: list[str] | None) -> list[Photo]:
-        images = {_image(path, name) for name in names or []}
-        return [photo for photo in photos if photo.path in images]
+    def named(names: list[str] | None) -> list[PosedImage]:
+        wanted = set(locate(path.parent, [_with_suffix(name) for name in names or []]))
+        return [image for image in images if image.path in wanted]
 
     test = others[0] if others else named(main.test_filenames or main.val_filenames)
-    train = named(main.train_filenames) or [photo for photo in photos if photo not in test]
+    train = named(main.train_filenames) or [image for image in images if image not in test]
     if not train:
         raise GeodgsError(f"{path} leaves no frames for training")
     cloud = (
@@ -155,4 +179,4 @@ def read_transforms(path: Path) -> Dataset:
         if main.ply_file_path
         else (None, None)
     )
-    return Dataset(train, test, paths, main.fps, photos, *cloud)
+    return Dataset(train, test, paths, fps, images, *cloud)
