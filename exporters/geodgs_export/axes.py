@@ -7,10 +7,8 @@ import torch
 
 from geodgs.geometry.rotations import rotation_matrix
 from geodgs.geometry.splats import Splats
-from geodgs.render.looks import Target
 from geodgs.render.shading import sh_basis
-from geodgs_export.layers import FileFormat
-from geodgs_export.manifest import Up
+from geodgs_export.formats import Up
 
 # Rotations of the run's world.
 FROM_Z_UP: dict[Up, np.ndarray] = {
@@ -18,13 +16,6 @@ FROM_Z_UP: dict[Up, np.ndarray] = {
     "-Y": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
     "+Y": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]]),
 }
-
-
-def up_axis(target: Target, file_format: FileFormat) -> Up:
-    """Viewers expect COLMAP's axes, even in SPZ. Blender follows SPZ's specification."""
-    if target == "viewer":
-        return "-Y"
-    return "+Y" if file_format == "spz" else "+Z"
 
 
 def turn_geometry(splats: Splats, up: Up) -> Splats:

@@ -10,9 +10,12 @@ from typer import Argument, Option
 from geodgs.cli.console import DeviceOption, ProgressOption, console, run_command
 from geodgs.errors import GeodgsError
 from geodgs.progress import Progress
+from geodgs_export.formats import DEFAULT_FORMAT, FORMATS, Layering
 
 _log = logging.getLogger("geodgs.export")
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
+_MERITS = "; ".join(f"{name} {kind.merit}" for name, kind in FORMATS.items())
+_LAYERINGS = ", ".join(f"{kind.layering} for {name}" for name, kind in FORMATS.items())
 
 
 class _Stopped(Exception):
@@ -43,14 +46,14 @@ def export(
         Path | None, Option("-o", "--output", help="Default: RUN/bake, or RUN/bake-viewer.")
     ] = None,
     file_format: Annotated[
-        Literal["ply", "usd", "spz"],
-        Option("--format", help="usd plays fastest in Blender; spz is the smallest."),
-    ] = "ply",
+        Literal[*FORMATS],  # type: ignore[valid-type]
+        Option("--format", help=f"{_MERITS}."),
+    ] = DEFAULT_FORMAT,
     layers: Annotated[
-        Literal["merged", "split", "subject"] | None,
+        Layering | None,
         Option(
             help="split writes the static layer once; subject leaves it out. "
-            "Default: split for usd, else merged."
+            f"Default: {_LAYERINGS}."
         ),
     ] = None,
     target: Annotated[

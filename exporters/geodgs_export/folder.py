@@ -1,7 +1,7 @@
 """A bake's folder: frames of different bakes never mix, and other files are left alone."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +9,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from geodgs.errors import GeodgsError
+from geodgs.io.bake_names import MANIFEST_NAME
 from geodgs.io.files import LOCK_NAME, atomic_path, refuse_link, remove_partials
-from geodgs_export.formats.encoding import Chunks
-from geodgs_export.manifest import MANIFEST_NAME, Manifest
+from geodgs_export.manifest import Manifest
+
+Chunks = Sequence[bytes | memoryview]  # a file's content
 
 
 def _manifest_lock(folder: Path) -> FileLock:
@@ -55,7 +57,7 @@ class BakeFolder:
             self._job.result()
 
 
-def _require_space(folder: Path, sizes: dict[str, int], freed: set[str]) -> None:
+def _require_space(folder: Path, sizes: Mapping[str, int], freed: set[str]) -> None:
     needed = sum(sizes.values()) - sum((folder / name).stat().st_size for name in freed)
     if needed > (free := shutil.disk_usage(folder).free):
         raise GeodgsError(
@@ -65,7 +67,7 @@ def _require_space(folder: Path, sizes: dict[str, int], freed: set[str]) -> None
 
 @contextmanager
 def claim(
-    folder: Path, manifest: Manifest, sizes: dict[str, int], overwrite: bool
+    folder: Path, manifest: Manifest, sizes: Mapping[str, int], overwrite: bool
 ) -> Iterator[BakeFolder]:
     """Writes the manifest before the frames, so that even an interrupted bake owns its files."""
     path, wanted = folder / MANIFEST_NAME, manifest.file_names()

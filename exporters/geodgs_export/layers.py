@@ -1,48 +1,41 @@
 """Dividing a run's splats into a bake's layers."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from geodgs.errors import GeodgsError
 from geodgs.run.playback import Run
-from geodgs_export.manifest import NUMBER, Layer
-
-Layering = Literal["merged", "split", "subject"]
-FileFormat = Literal["ply", "usd", "spz"]
+from geodgs_export.formats import Layering
+from geodgs_export.manifest import Layer
 
 
 @dataclass(frozen=True)
 class Part:
     name: str
     rows: slice  # of the run's splats
-    moves: bool
+    moves: bool  # whether it is written for every frame
+    moving_count: int = 0  # its first splats move, and the others stand still
+    has_lifespans: bool = False  # the moving ones also change their opacity and base colour
 
     @property
     def count(self) -> int:
         return self.rows.stop - self.rows.start
 
-    @property
-    def motion_prim(self) -> str:
-        return f"/Motion/{self.name}"
-
-    def layer(self, file_format: FileFormat) -> Layer:
-        suffix = "spz" if file_format == "spz" else "ply"
-        layer = Layer(name=self.name, count=self.count, files=f"{self.name}.{suffix}")
-        if not self.moves:
-            return layer
-        if file_format == "usd":
-            return layer.replace(motion_prim=self.motion_prim)
-        return layer.replace(files=f"frame_{NUMBER}.{suffix}")
+    def layer(self, files: str) -> Layer:
+        return Layer(name=self.name, count=self.count, files=files, lifespans=self.has_lifespans)
 
 
 def divide(layering: Layering, run: Run, count: int) -> list[Part]:
+    def first(name: str, size: int) -> Part:
+        moving = min(size, run.moving_count)
+        return Part(name, slice(0, size), True, moving, run.has_lifespans and moving > 0)
+
     choices = {
-        "merged": [Part("splats", slice(0, count), moves=True)],
+        "merged": [first("splats", count)],
         "split": [
-            Part("moving", slice(0, run.moving_count), moves=True),
+            first("moving", run.moving_count),
             Part("static", slice(run.moving_count, count), moves=False),
         ],
-        "subject": [Part("subject", slice(0, run.subject_count), moves=True)],
+        "subject": [first("subject", run.subject_count)],
     }
     if layering not in choices:
         raise GeodgsError(f"there are no layers {layering!r}: choose merged, split or subject")

@@ -1,24 +1,21 @@
 """A bake's manifest.json. docs/formats.md describes it."""
 
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from geodgs.cli.info import BAKE_FORMAT, BAKE_VERSION
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.lens import Distortion
+from geodgs.io.bake_names import BAKE_FORMAT, BAKE_VERSION, NUMBER, file_name
 from geodgs.io.files import Document, Record
 from geodgs.render.looks import ScreenFilter, Target
+from geodgs_export.formats import FORMATS, Up
 
-MANIFEST_NAME = "manifest.json"
-NUMBER = "####"
-Up = Literal["+Z", "+Y", "-Y"]
+_SUFFIXES = "|".join(["png", *(kind.suffix for kind in FORMATS.values())])
 # One file, or one for each frame. Strict, because --overwrite deletes what a manifest names.
-Files = Annotated[str, Field(pattern=r"^([\w-]+/)?[\w-]+(####)?\.(ply|spz|png|usdc)$")]
-
-
-def file_name(files: Files, index: int) -> str:
-    return files.replace(NUMBER, f"{index:04d}")
+Files = Annotated[str, Field(pattern=rf"^([\w-]+/)?[\w-]+({NUMBER})?\.({_SUFFIXES})$")]
 
 
 class RunName(Record):
@@ -37,6 +34,8 @@ class Layer(Record):
     count: int
     files: Files
     motion_prim: str | None = None  # in the USD file: the poses of the splats in `files`
+    # Its splats come and go, so each frame has its own opacities and base colours.
+    lifespans: bool = Field(False, exclude_if=lambda value: not value)
 
 
 class Lens(Record):
@@ -73,6 +72,11 @@ class Manifest(Document):
     proxies: list[Files] = Field(default_factory=list)
     frames: list[BakedFrame]
 
+    def write(self, path: Path) -> None:
+        """As the earliest version that can hold it, which the most programs read."""
+        has_lifespans = any(layer.lifespans for layer in self.layers)
+        Document.write(self if has_lifespans else _FirstVersion(**dict(self)), path)
+
     def _groups(self) -> list[Files]:
         optional = self.usd, self.plate, self.lens.map if self.lens else None
         return [*(layer.files for layer in self.layers), *self.proxies, *filter(None, optional)]
@@ -89,5 +93,12 @@ class Manifest(Document):
         # A USD file holds all of its frames, so no others can be added.
         if self.usd and [f.index for f in self.frames] != [f.index for f in other.frames]:
             return False
+        times = sorted({(frame.index, frame.time) for frame in self.frames + other.frames})
+        if any(a[0] == b[0] or a[1] > b[1] for a, b in pairwise(times)):  # two timelines
+            return False
         ignored: Any = {"run": {"name"}, "frames": True}
         return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
+
+
+class _FirstVersion(Manifest):
+    VERSION: ClassVar[int] = 1

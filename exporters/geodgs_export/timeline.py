@@ -1,4 +1,4 @@
-"""A bake's frames: the run's own, or new ones at another rate or speed."""
+"""A bake's evenly spaced frames: the run's own, or new ones at another rate or speed."""
 
 import math
 from bisect import bisect_right
@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from geodgs.capture import Frame
 from geodgs.errors import GeodgsError
 from geodgs.geometry.camera import Camera
+from geodgs.io.frame_grid import fit_grid
 from geodgs.limits import require_within
 
 _CUT_DEGREES = 30  # cameras further apart than this are separate views, not a path
@@ -33,26 +34,31 @@ def _between(first: Camera, second: Camera, share: float) -> Camera:
 
 
 class Timeline:
-    """With a `step`, in seconds of the source, frames are evenly spaced from the run's first."""
+    """Unless it is retimed, it has each of the run's frames, and new ones in the gaps."""
 
-    def __init__(self, frames: Sequence[Frame], step: float | None) -> None:
-        self._frames, self._step = frames, step
-        self._times = [frame.time for frame in frames]
-        self.count = len(frames)
-        if step is not None:
-            if not (duration := self._times[-1] - self._times[0]):
+    def __init__(
+        self, frames: Sequence[Frame], run_fps: float, fps: float | None, speed: float | None
+    ) -> None:
+        self._frames, times = frames, [frame.time for frame in frames]
+        grid = fit_grid(times, run_fps)
+        self.fps, self.speed = fps or grid.fps, speed or (1.0 if fps else None)
+        self._places: Sequence[float] = grid.places  # of the run's frames, in the bake's
+        if self.speed:
+            if times[-1] == times[0]:
                 raise GeodgsError("this run is a still scene, so it cannot be retimed")
-            require_within(duration / step + 1, "frames", "at this --fps and --speed, the bake")
-            self.count = math.floor(duration / step + _ON_A_FRAME) + 1
+            self._places = [(time - times[0]) * self.fps / self.speed for time in times]
+        subject = "at this --fps and --speed, the bake" if self.speed else "the bake"
+        require_within(self._places[-1] + 1, "frames", subject)
+        self.count = math.floor(self._places[-1] + _ON_A_FRAME) + 1
 
     def at(self, index: int) -> tuple[Frame, int]:
         """The frame, and the index of the run's frame that is nearest to it."""
-        if self._step is None:
-            return self._frames[index], index
-        time = min(self._times[0] + index * self._step, self._times[-1])
-        after = min(bisect_right(self._times, time), len(self._times) - 1)
-        first, second = self._frames[after - 1], self._frames[after]
-        share = (time - first.time) / (second.time - first.time or 1)
-        nearest = after - (share <= 0.5 + _ON_A_FRAME)
+        before = bisect_right(self._places, index) - 1
+        if self._places[before] == index or before == len(self._frames) - 1:
+            return self._frames[before], before
+        first, second = self._frames[before : before + 2]
+        share = (index - self._places[before]) / (self._places[before + 1] - self._places[before])
+        nearest = before + (share > 0.5 + _ON_A_FRAME)
+        time = first.time + share * (second.time - first.time)
         camera = _between(first.camera, second.camera, share)
         return self._frames[nearest].replace(time=time, camera=camera), nearest

@@ -8,10 +8,9 @@ from safetensors import SafetensorError, safe_open
 
 from geodgs.capture import describe_source
 from geodgs.errors import GeodgsError
+from geodgs.io.bake_names import BAKE_FORMAT, BAKE_VERSION, MANIFEST_NAME, file_name
 from geodgs.io.files import read_document
 from geodgs.run.record import MODEL_NAME, is_run, read_record
-
-BAKE_FORMAT, BAKE_VERSION = "geodgs-bake", 1  # here, since geodgs never imports the exporter
 
 
 def _describe_run(folder: Path) -> dict[str, Any]:
@@ -40,13 +39,29 @@ def _describe_run(folder: Path) -> dict[str, Any]:
     }
 
 
+def _whole_frames(folder: Path, manifest: dict[str, Any]) -> int:
+    """The manifest is written first, so a bake that was cut off lists more than it holds."""
+    names = [layer["files"] for layer in manifest["layers"]] + manifest.get("proxies", [])
+    names += filter(None, (manifest.get("usd"), manifest.get("plate")))
+    # Listed, not looked up, so that no name in the manifest leads out of the folder.
+    present = {
+        p.relative_to(folder).as_posix() for depth in ("*", "*/*") for p in folder.glob(depth)
+    }
+    return sum(
+        all(file_name(files, frame["index"]) in present for files in names)
+        for frame in manifest["frames"]
+    )
+
+
 def _describe_bake(path: Path) -> dict[str, Any]:
     manifest = read_document(path, BAKE_FORMAT, BAKE_VERSION)
     try:
         camera = manifest["frames"][0]["camera"]
+        frames = _whole_frames(path.parent, manifest)
         return {
             "kind": "bake",
-            "frames": len(manifest["frames"]),
+            "frames": frames,
+            "missing_frames": len(manifest["frames"]) - frames,
             "width": camera["width"],
             "height": camera["height"],
             **{name: manifest[name] for name in ("fps", "target", "blending", "sh_degree")},
@@ -54,12 +69,12 @@ def _describe_bake(path: Path) -> dict[str, Any]:
             "layers": [layer["name"] for layer in manifest["layers"]],
             "run": manifest["run"]["name"],
         }
-    except (KeyError, IndexError, TypeError) as error:
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
         raise GeodgsError(f"{path} is not the manifest of a bake") from error
 
 
 def describe(path: Path) -> dict[str, Any]:
     if is_run(path):
         return _describe_run(path)
-    manifest = path if path.name == "manifest.json" else path / "manifest.json"
+    manifest = path if path.name == MANIFEST_NAME else path / MANIFEST_NAME
     return _describe_bake(manifest) if manifest.is_file() else describe_source(path)

@@ -18,6 +18,7 @@ from geodgs.capture import Frame
 from geodgs.errors import GeodgsError
 from geodgs.geometry.camera import held_up
 from geodgs.io.files import atomic_path, remove_partials
+from geodgs.io.frame_grid import fit_grid
 from geodgs.io.images import save_png
 from geodgs.progress import Progress, Reporter
 from geodgs.render.images import over, to_pixels
@@ -58,12 +59,21 @@ def redirect(
     ]
 
 
-def _write_video(images: Iterable[Tensor], path: Path, fps: float, grey: float) -> None:
+def _write_video(
+    images: Iterable[Tensor], times: Sequence[float], path: Path, fps: float, grey: float
+) -> None:
+    """Each picture stays until the next one's time."""
     import av
 
+    grid = fit_grid(times, fps)
+    step = math.gcd(*grid.places) or 1  # every second frame makes a video at half the rate
+
     with atomic_path(path) as partial, partial.open("wb") as file, av.open(file, "w", "mp4") as out:
-        rate = Fraction(fps).limit_denominator(1001)
-        stream = out.add_stream("libx264", rate, options={"crf": "17", "preset": "veryfast"})
+        rate = Fraction(grid.fps).limit_denominator(1001) / step
+        options = {"crf": "17", "preset": "veryfast"}
+        if grid.places[-1] // step >= len(times):  # reordering uneven frames would cut off the last
+            options["bf"] = "0"
+        stream = out.add_stream("libx264", rate, options=options)
         for i, rgba in enumerate(images):
             image = over(rgba, grey)
             even = 0, image.shape[2] % 2, 0, image.shape[1] % 2  # as H.264 needs
@@ -73,6 +83,7 @@ def _write_video(images: Iterable[Tensor], path: Path, fps: float, grey: float) 
                 context.colorspace = context.color_primaries = context.color_trc = 1  # BT.709
                 context.height, context.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            frame.pts, frame.time_base = grid.places[i] // step, 1 / rate
             out.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
         out.mux(stream.encode())
 
@@ -136,6 +147,6 @@ def render_frames(
             report(Progress("render", i + 1, len(frames)))
 
     if is_video:
-        _write_video(images(), output, run.fps, grey)
+        _write_video(images(), [frame.time for frame in frames], output, run.fps, grey)
     else:
         _write_pictures(images(), paths)

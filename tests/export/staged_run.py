@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from geodgs import Camera, Splats, render_splats
+from geodgs import LOOKS, Camera, Splats, render_splats
 from geodgs.capture import Frame
 from geodgs.geometry.normalisation import Normalisation
 from geodgs.render.images import over, to_pixels
@@ -95,7 +95,7 @@ def assert_same_splats(found, expected, quantised=False):
 class StagedRun:
     """Five frames. The first `moving_count` splats go 0.5 along x in each."""
 
-    fps, is_finished, steps_done = 25.0, True, 1
+    fps, is_finished, steps_done, has_lifespans = 25.0, True, 1, False
 
     def __init__(self, folder, splats=None, moving_count=600, lens=None, cameras=None):
         self.folder, self.rest = folder, ball_and_floor() if splats is None else splats
@@ -108,7 +108,8 @@ class StagedRun:
             Frame(source_index=i + 2, time=i / self.fps, camera=c) for i, c in enumerate(cameras)
         ]
         frame = Normalisation(origin=(0, 0, 0), scale=1, start=0, duration=1)
-        self.record = SimpleNamespace(id="00ff", normalisation=frame, distortion=lens)
+        model = SimpleNamespace(look=LOOKS.get)
+        self.record = SimpleNamespace(id="00ff", normalisation=frame, distortion=lens, model=model)
 
     def splats(self, time, target="blender"):
         position = self.rest.position.clone()
@@ -128,3 +129,25 @@ class StagedRun:
         path = self.folder / f"{index}.png"
         Image.fromarray(to_pixels(over(rgba, background))).save(path)
         return path
+
+
+class BlinkingRun(StagedRun):
+    """Its moving splats are slots. They show in frames 0 and 1, and again, recoloured, in frame 4.
+
+    In between they are hidden, as in frame 2, from which a bake takes all that it writes once.
+    """
+
+    has_lifespans = True
+
+    def splats(self, time, target="blender"):
+        splats = Splats(*(rows.clone() for rows in vars(super().splats(time, target)).values()))
+        slots, frame = splats[: self.moving_count], time * self.fps
+        slots.sh_rest.zero_()
+        if frame > 3.5:
+            slots.sh_dc.copy_(slots.sh_dc.roll(1, 0))
+        elif frame > 1.5:
+            slots.opacity_logit.fill_(-20)
+            slots.log_scale.fill_(-20)
+        else:
+            slots.opacity_logit.sub_(frame)
+        return splats

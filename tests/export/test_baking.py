@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
@@ -16,6 +17,7 @@ from staged_run import RADIUS, StagedRun, ball_centre, joined, make_splats
 
 from geodgs import LOOKS, GeodgsError, load_run, render_splats
 from geodgs.capture import Distortion
+from geodgs.cli.info import describe
 from geodgs.evaluate.metrics import psnr
 from geodgs_export.bake import bake
 from geodgs_export.manifest import Manifest
@@ -113,6 +115,37 @@ def test_usd_holds_what_the_ply_files_hold(tmp_path, folder):
             (harmonics[:, 1:, 1], own.sh_rest[15:30]),
         ]:
             np.testing.assert_allclose(np.array(stored), expected.T, atol=1e-6)
+
+
+@pytest.mark.parametrize(("target", "hint"), [("blender", "cameraDistance"), ("viewer", "zDepth")])
+def test_usd_states_the_order_and_the_colour_space(run, folder, target, hint):
+    bake(run, folder, frames=":1", file_format="usd", target=target)
+    stage = Usd.Stage.Open(str(folder / "splats.usdc"))
+    for name in "moving", "static":
+        field = UsdVol.ParticleField3DGaussianSplat.Get(stage, f"/Splats/{name}")
+        harmonics = field.GetRadianceSphericalHarmonicsCoefficientsAttr()
+        assert field.GetSortingModeHintAttr().Get() == hint
+        assert Usd.ColorSpaceAPI.ComputeColorSpaceName(harmonics, None) == "srgb_rec709_scene"
+
+
+def test_usd_of_a_run_fitted_by_depth_says_so(folder):
+    run = load_run(Path(__file__).parents[1] / "fixtures" / "run-2", "cpu")
+    [layer] = bake(run, folder, frames=":1", file_format="usd", layers="subject").layers
+    stage = Usd.Stage.Open(str(folder / "splats.usdc"))
+    assert stage.GetAttributeAtPath(f"/Splats/{layer.name}.sortingModeHint").Get() == "zDepth"
+
+
+@pytest.mark.parametrize(("file_format", "whole"), [("ply", 2), ("usd", 0)])
+def test_info_counts_the_frames_that_a_stopped_bake_holds(run, folder, file_format, whole):
+    def stop(progress):
+        if progress.step == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bake(run, folder, file_format=file_format, plate=True, report=stop)
+    assert (describe(folder)["frames"], describe(folder)["missing_frames"]) == (whole, 5 - whole)
+    bake(run, folder, file_format=file_format, plate=True)
+    assert (describe(folder)["frames"], describe(folder)["missing_frames"]) == (5, 0)
 
 
 def test_usd_takes_40_bytes_for_a_splat_in_a_frame(tmp_path):

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from numpy.lib.recfunctions import drop_fields
 from plyfile import PlyData, PlyElement
 from staged_run import make_splats
 
@@ -46,6 +47,14 @@ def test_properties_are_read_by_name(tmp_path, degree, text):
         shuffled[name] = rows[name]
     PlyData([PlyElement.describe(shuffled, "vertex")], text=text).write(tmp_path / "b.ply")
     torch.testing.assert_close(vars(read_ply(tmp_path / "b.ply")), vars(coloured(degree)))
+
+
+def test_two_scales_make_a_disc(tmp_path):
+    write_ply(make_splats(np.eye(3), (0.2, 0.1, 1)), tmp_path / "a.ply")
+    rows = drop_fields(PlyData.read(tmp_path / "a.ply")["vertex"].data, "scale_2")
+    PlyData([PlyElement.describe(rows, "vertex")]).write(tmp_path / "b.ply")
+    sigmas = read_ply(tmp_path / "b.ply").log_scale.exp()
+    np.testing.assert_allclose(sigmas.T, [[0.2, 0.1, 1e-4]] * 3, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

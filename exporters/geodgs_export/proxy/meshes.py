@@ -1,7 +1,6 @@
 """Meshes that stand in for splats where a renderer needs a surface, as to catch a shadow."""
 
 import logging
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -13,10 +12,13 @@ from trimesh.exchange.ply import export_ply
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
 from geodgs.geometry.splats import Splats
+from geodgs.io.bake_names import NUMBER
+from geodgs.progress import Progress, Reporter
 from geodgs.run.playback import Run
-from geodgs_export.formats.encoding import Chunks, require_finite
+from geodgs_export.folder import Chunks
+from geodgs_export.formats.writer import Encoder, FileWriter, Writer, require_finite
 from geodgs_export.layers import Part
-from geodgs_export.manifest import NUMBER
+from geodgs_export.proxy.hull import find_hull
 from geodgs_export.proxy.surface import Space, find_surface
 
 _log = logging.getLogger("geodgs.export")
@@ -52,12 +54,11 @@ def _cameras_around(splats: Splats, near: float) -> list[Camera]:
     ]
 
 
-class Proxy:
-    """One part's mesh. A moving one keeps its faces, and its vertices follow the nearest splats."""
+class _CarriedMesh:
+    """It keeps its faces, and its vertices follow the nearest splats."""
 
-    def __init__(self, part: Part, mesh: trimesh.Trimesh, splats: Splats) -> None:
-        self.part, self._mesh, self._vertices = part, mesh, np.array(mesh.vertices)
-        self.files = f"proxy/{part.name}_{NUMBER}.ply" if part.moves else f"proxy/{part.name}.ply"
+    def __init__(self, mesh: trimesh.Trimesh, splats: Splats) -> None:
+        self._mesh, self._vertices = mesh, np.array(mesh.vertices)
         self.file_size = 12 * len(mesh.vertices) + 13 * len(mesh.faces)
         self._rest = _centres(splats)
         opacity = splats.opacity_logit[0].cpu().numpy()
@@ -75,22 +76,39 @@ class Proxy:
         return [export_ply(self._mesh, vertex_normal=False)]
 
 
-def make_proxies(
-    run: Run, parts: list[Part], splats: Splats, turn: np.ndarray, on_done: Callable[[int], None]
-) -> list[Proxy]:
+class _RebuiltMesh:
+    """Splats that come and go cannot carry a mesh, so each frame gets its own."""
+
+    file_size = 1_000_000  # a generous guess
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+
+    def encode(self, splats: Splats) -> Chunks:
+        require_finite(position=splats.position, log_scale=splats.log_scale)
+        return [export_ply(find_hull(splats, self._space), vertex_normal=False)]
+
+
+def proxy_writer(
+    run: Run, parts: list[Part], splats: Splats, turn: np.ndarray, report: Reporter
+) -> Writer:
     """`splats` are the run's at one moment, in the bake's axes, to which `turn` takes the run's."""
     frame = run.record.normalisation
     space = Space(turn @ frame.origin, CAMERA_DISTANCE * frame.scale)
     chosen = np.unique(np.linspace(0, len(run.frames) - 1, _VIEWS).round().astype(int))
     cameras = [run.frames[index].camera.turned(turn) for index in chosen]
-    proxies = []
+    meshes: dict[str, tuple[Part, Encoder]] = {}
     for done, part in enumerate(parts):
-        on_done(done)
+        report(Progress("proxy", done, len(parts)))
+        files = f"proxy/{part.name}_{NUMBER}.ply" if part.moves else f"proxy/{part.name}.ply"
+        if part.has_lifespans:
+            meshes[files] = part, _RebuiltMesh(space)
+            continue
         own = splats[part.rows]
         views = cameras + (_cameras_around(own, cameras[0].near) if part.moves else [])
         mesh = find_surface(own, views, space, _MOVING_VOXELS if part.moves else _STATIC_VOXELS)
         if mesh is None:
             _log.warning("The %s layer shows no solid surface, so it gets no proxy", part.name)
         else:
-            proxies.append(Proxy(part, mesh, own))
-    return proxies
+            meshes[files] = part, _CarriedMesh(mesh, own)
+    return FileWriter({"proxies": list(meshes)}, meshes, splats)
