@@ -19,14 +19,13 @@ class LensMap:
         self._x, self._y = (np.linspace(0, side, _SAMPLES) for side in self._size)
         pixels = np.stack(np.meshgrid(self._x, self._y), -1)
         camera = lens.pinhole(np.eye(4))
-        focal, centre = np.array([camera.fx, camera.fy]), np.array([camera.cx, camera.cy])
-        limit = _MAX_OVERSCAN * self._size / 2 / focal
+        limit = _MAX_OVERSCAN * self._size / 2 / camera.focal
         rays = np.zeros((_SAMPLES, _SAMPLES, 3))
         rays[..., 2] = 1
         for _ in range(300):  # the model has no inverse in closed form
-            step = 0.5 * (pixels - lens.project(rays)) / [lens.fx, lens.fy]
+            step = 0.5 * (pixels - lens.project(rays)) / lens.focal
             rays[..., :2] = np.clip(rays[..., :2] + step, -limit, limit)
-        self._from_middle = (rays[..., :2] * focal + centre) / self._size - 0.5
+        self._from_middle = camera.project(rays)[0] / self._size - 0.5
         reach = np.abs(self._from_middle).max() + _MARGIN / self._size.min()
         self.overscan = round(2 * float(reach), 4)
 

@@ -48,20 +48,16 @@ class _DepthPicture:
         self.depth = rendering.depth.where(is_solid, torch.inf)[0].cpu().numpy()
 
     def points(self) -> np.ndarray:
-        camera, (y, x) = self.camera, np.nonzero(np.isfinite(self.depth))
-        rays = [(x + 0.5 - camera.cx) / camera.fx, (y + 0.5 - camera.cy) / camera.fy, 1 + 0 * x]
-        local = np.stack(rays, 1) * self.depth[y, x, None]
-        return trimesh.transform_points(local, np.array(camera.camera_to_world))
+        is_solid = np.isfinite(self.depth)
+        return self.camera.unproject(self.camera.pixel_centres()[is_solid], self.depth[is_solid])
 
     def clearance(self, points: np.ndarray) -> np.ndarray:
         """How far in front of the surface each point is; -inf if it is out of view."""
-        camera = self.camera
-        x, y, z = trimesh.transform_points(points, camera.world_to_camera).T
-        safe_z = z.clip(min=camera.near)
-        u, v = x / safe_z * camera.fx + camera.cx, y / safe_z * camera.fy + camera.cy
-        seen = (z > camera.near) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
+        pixels, depths = self.camera.project(points)
+        seen = self.camera.sees(pixels, depths)
+        x, y = pixels[seen].astype(int).T
         result = np.full(len(points), -np.inf)
-        result[seen] = self.depth[v[seen].astype(int), u[seen].astype(int)] - z[seen]
+        result[seen] = self.depth[y, x] - depths[seen]
         return result
 
 
