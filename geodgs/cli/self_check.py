@@ -55,7 +55,7 @@ def _results(
     view.world_to_camera.requires_grad_()
     with forced_backend(backend):
         splats = model.splats(
-            model.pose(model.encode(), torch.full((1,), 0.3, device=device)), "blender"
+            model.deform(model.encode(), torch.full((1,), 0.3, device=device)), "blender"
         )
         rendering = rasterize(splats, view, LOOKS["blender"], depth=True)
         grey = torch.full((3,), 0.5, device=device)

@@ -162,8 +162,6 @@ class SceneModel(nn.Module):
     def deform(self, features: Tensor | None, t: Tensor) -> Deformed:
         return self.moved(features, self.field.decoder(features, t) if self.field else None)
 
-    pose = deform
-
     def moved(self, features: Tensor | None, decoded: Tensor | None) -> Deformed:
         if self.field is None:
             return Deformed(*(self.gaussians[name] for name in GEOMETRY))
