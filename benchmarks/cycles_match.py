@@ -23,11 +23,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "blender"
 from blender_harness import BLENDERS, Blender, find_blender_python
 
 from geodgs import load_run
-from geodgs.capture import Frame, load_capture
+from geodgs.capture import Frame
 from geodgs.evaluate.metrics import psnr
+from geodgs.evaluate.scores import Split, split_frames, split_pictures
 from geodgs.evaluate.sheets import comparison, stacked
 from geodgs.render.images import from_pixels, over
-from geodgs.run.record import FOOTAGE_NAME
 from geodgs_export.bake import bake
 
 
@@ -62,11 +62,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     run = load_run(arguments.run, "cpu")
-    source = run.record.source
-    capture = load_capture(Path(source.path), source.selection, run.folder / FOOTAGE_NAME)
-    frames, shots = (run.test_frames, capture.test)
-    if not frames:
-        frames, shots = run.train_frames, capture.train
+    split: Split = "test" if run.test_frames else "train"
+    frames, shots = split_frames(run, split), split_pictures(run, split)
     chosen = np.unique((np.arange(arguments.frames) + 0.5) * len(frames) // arguments.frames)
     run.frames = [middle_of(frames[int(i)], arguments.window) for i in chosen]
     with tempfile.TemporaryDirectory() as scratch:

@@ -111,7 +111,7 @@ def time_rasterizers(count: int, size: int, device: torch.device) -> None:
 def time_stages(run: Run, source: Path, steps: int) -> None:
     """Replays steps from after growth on the trained model, waiting at each stage."""
     record, model = run.record, run.model
-    config = TrainConfig.model_validate(record.recipe)
+    config = TrainConfig.model_validate(record.settings)
     capture = load_capture(source)
     priors = Priors(capture, record.normalisation)
     trainer = fit(capture, priors, config, model.device, resumed=(model, record.budget))

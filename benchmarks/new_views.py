@@ -13,7 +13,8 @@ from PIL import Image
 from geodgs import Run, load_run
 from geodgs.capture.cameras_file import Cameras
 from geodgs.evaluate.metrics import psnr
-from geodgs.evaluate.sheets import comparison, save_png, stacked
+from geodgs.evaluate.sheets import comparison, stacked
+from geodgs.io.images import save_png
 from geodgs.render.images import from_pixels, over
 
 TRUTH = Path(__file__).resolve().parents[1] / "examples" / "robot_truth"

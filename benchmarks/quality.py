@@ -23,25 +23,7 @@ import torch
 from rasterizer import milliseconds
 
 from geodgs import Run, evaluate_run, load_run
-from geodgs.capture import load_capture
-from geodgs.evaluate.metrics import psnr
-from geodgs.render.images import from_pixels
-from geodgs.run.record import FOOTAGE_NAME, MODEL_NAME
-
-
-def subject_psnr(run: Run) -> float | None:
-    """Over the masked pixels of the test frames, if the run has masks."""
-    source, scores = run.record.source, []
-    if not source.selection.masks:
-        return None
-    capture = load_capture(Path(source.path), source.selection, run.folder / FOOTAGE_NAME)
-    for frame, shot in zip(run.test_frames, capture.test, strict=True):
-        if shot.subject:
-            mask = torch.tensor(shot.subject(frame.camera.width, frame.camera.height) > 127)
-            image = run.reproduce(frame).clamp(0, 1).cpu()
-            truth = from_pixels(shot.pixels(), image.device)
-            scores += [psnr(image[:3, mask], truth[:3, mask])] if mask.any() else []
-    return round(fmean(scores), 2) if scores else None
+from geodgs.run.record import MODEL_NAME
 
 
 def frames_a_second(run: Run) -> int:
@@ -81,7 +63,7 @@ def measure(source: Path, folder: Path, options: list[str]) -> dict[str, Any]:
         "psnr": round(own["psnr"], 2),
         "ssim": round(own["ssim"], 4),
         "viewer psnr": round(scores["viewer"]["psnr"], 2),
-        "subject psnr": subject_psnr(run),
+        "subject psnr": own.get("subject_psnr") and round(own["subject_psnr"], 2),
         "seconds": round(seconds),
         "threads": torch.get_num_threads(),
         "peak GB": round(peak / 1e9, 2),

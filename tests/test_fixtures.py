@@ -1,7 +1,9 @@
 """A run and bakes from an earlier day must still open, whole. fixtures/make.py made them."""
 
+import json
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +12,18 @@ import torch
 from pxr import Usd, UsdVol
 
 from export.staged_run import assert_same_splats, joined
-from geodgs import Splats, evaluate_run, load_run
+from geodgs import LOOKS, GeodgsError, Splats, evaluate_run, load_run, render_splats, train_run
 from geodgs.cli.info import describe
-from geodgs.run.record import RunRecord, read_record
-from geodgs.train.config import TrainConfig
 from geodgs_export.bake import bake
 from geodgs_export.manifest import Manifest
 from geodgs_export.ply import read_ply
+from trainers import SMALL
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 from blender_addon.io.sources import open_bake
 
 FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = 1, 2, 3  # run formats
 BAKES = {
     "bake-ply": {"frames": "1:2", "layers": "split", "plate": True},
     "bake-usd": {"frames": "0:2", "file_format": "usd", "layers": "subject"},
@@ -56,7 +58,7 @@ def expected():
     return dict(np.load(FIXTURES / "expected.npz"))
 
 
-@pytest.mark.parametrize("version", range(1, RunRecord.VERSION + 1))
+@pytest.mark.parametrize("version", RELEASED)
 def test_a_run_gives_the_splats_cameras_and_score_that_it_gave(version):
     folder, values = run_fixture(version)
     found, expected = observe(load_run(folder, "cpu")), dict(np.load(values))
@@ -69,10 +71,47 @@ def test_a_run_gives_the_splats_cameras_and_score_that_it_gave(version):
 
 
 @pytest.mark.parametrize(("version", "order"), [(1, "depth"), (2, "depth"), (3, "distance")])
-def test_a_run_is_drawn_and_resumed_in_the_order_that_it_was_fitted_to(version, order):
-    record = read_record(run_fixture(version)[0])
-    for config in record.model, TrainConfig(**record.recipe):
-        assert (config.look("blender").order, config.look("viewer").order) == (order, "depth")
+def test_a_run_is_drawn_in_the_order_that_it_was_fitted_to(version, order):
+    run = load_run(run_fixture(version)[0], "cpu")
+    frame = run.frames[0]
+    drawn, splats = run.render(frame.camera, frame.time).rgba, run.splats(frame.time)
+    for other in "depth", "distance":
+        again = render_splats(splats, frame.camera, LOOKS["blender"].replace(order=other)).rgba
+        assert ((drawn - again).abs().max() < 2e-3) == (other == order)
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_a_finished_run_is_resumed_as_it_is_and_can_be_replaced(version, toy_dataset, tmp_path):
+    stored = run_fixture(version)[0]
+    folder = shutil.copytree(stored, tmp_path / "run")
+    assert train_run("gone/take", folder, resume=True, preset="draft", steps=300).is_finished
+    with pytest.raises(GeodgsError, match="holdout is 4, not 8"):
+        train_run("gone/take", folder, resume=True, holdout=8)
+    for path in filter(Path.is_file, stored.rglob("*")):
+        assert (folder / path.relative_to(stored)).read_bytes() == path.read_bytes()
+    stop = threading.Event()
+    options = {"preset": "draft", "settings": SMALL | {"budget": 500}, "steps": 40, "stop": stop}
+
+    def report(progress):
+        if progress.step + 1 >= progress.total:
+            stop.set()
+
+    train_run(toy_dataset, folder, overwrite=True, report=report, **options)
+    assert len(load_run(folder).frames) == 24 and not (folder / "footage").exists()
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_an_unfinished_run_can_be_used_but_not_resumed(version, tmp_path):
+    folder = shutil.copytree(run_fixture(version)[0], tmp_path / "run")
+    record = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps(record | {"total_steps": 400}))
+    with pytest.raises(
+        GeodgsError, match=r"earlier geodgs left .* at step 315 of 400.*--overwrite"
+    ):
+        train_run("gone/take", folder, resume=True)
+    run = load_run(folder, "cpu")
+    assert not run.is_finished and evaluate_run(run)["psnr"] > 20
+    assert len(bake(run, tmp_path / "bake", plate=True).frames) == 5
 
 
 def test_the_bakes_hold_those_splats(expected):

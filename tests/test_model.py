@@ -8,14 +8,12 @@ from scipy.spatial.transform import Rotation
 
 from geodgs.geometry import rotations
 from geodgs.model import voxels
-from geodgs.model.corrections import Corrections
 from geodgs.model.scene import SceneModel, gaussian_rows
-from geodgs.render import View
 from geodgs.run.playback import cubic_weights
 from geodgs.train.config import make_config
 from geodgs.train.density import DensityControl, child_positions
 from geodgs.train.optimiser import Optimiser
-from reference import look_at, random_splats, rotation_matrices
+from reference import random_splats, rotation_matrices
 
 SMALL = {"nodes": 40, "unet_widths": (4, 4), "decoder_width": 16, "voxel_size": 0.2}
 
@@ -149,20 +147,6 @@ def test_the_static_layer_never_moves():
     early, late = deformed_at(model, 0).position, deformed_at(model, 1).position
     assert torch.equal(early[:, 120:], late[:, 120:])
     assert (early - late)[:, :120].norm(dim=0).min() > 0
-
-
-def test_a_held_out_frame_takes_its_neighbours_corrections_and_the_median_is_the_exposure():
-    corrections, camera, times = Corrections(3), look_at((3, 1, 1), 40, 30), [0.0, 2.0, 3.0]
-    corrections.turn.data[1] = torch.tensor([0.01, 0.03, 0.02])
-    corrections.shift.data[0] = torch.tensor([0.1, 0.3, 0.2])
-    corrections.log_gain.data[:] = torch.tensor([0.5, 0.9, 0.6])
-    pose = View.of(camera, torch.device("cpu")).world_to_camera
-    between = corrections.camera_at(camera, 1.0, times, 1)
-    np.testing.assert_allclose(
-        between.world_to_camera[:3], corrections.pose(2, pose).detach(), atol=1e-6
-    )
-    np.testing.assert_allclose(corrections.gain_at(1.0, times), np.exp(0.1), rtol=1e-6)
-    assert corrections.gain(2).tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("t", [0.0, 0.2, 0.25, 0.37, 0.5, 0.61])

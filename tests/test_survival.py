@@ -21,7 +21,7 @@ from geodgs.capture import Selection, load_capture
 from geodgs.capture.centring import find_normalisation
 from geodgs.evaluate.movies import render_frames
 from geodgs.io.cache import StageCache
-from geodgs.train import loop, picture_store
+from geodgs.train import picture_store
 from geodgs.train.samples import TrainingSet
 from geodgs.train.trainer import Trainer
 from geodgs_export.bake import bake
@@ -64,7 +64,7 @@ def test_a_run_cut_off_before_its_first_step_resumes_with_its_options(toy_datase
     with pytest.raises(GeodgsError, match="before training began"):
         train_run(toy_dataset, tmp_path / "run", stop=stop, **QUICK | {"steps": 2, "holdout": 8})
     record = train_run(toy_dataset, tmp_path / "run", resume=True, device="cpu").record
-    assert (record.preset, record.recipe["steps"], len(record.train)) == ("draft", 2, 21)
+    assert (record.preset, record.settings["steps"], len(record.train)) == ("draft", 2, 21)
 
 
 @contextmanager
@@ -108,7 +108,7 @@ def test_a_checkpoint_that_is_held_open_is_waited_for(toy_dataset, paused_run, m
         return replace(path, target)
 
     monkeypatch.setattr(Path, "replace", as_on_windows)
-    monkeypatch.setattr(loop, "_SAVE_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("geodgs.run.folder._SAVE_PAUSE_SECONDS", 0)
     train_run(toy_dataset, paused_run, resume=True, device="cpu")
     assert load_run(paused_run).is_finished and not list(refusals)
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from geodgs.capture.datasets.dataset import to_capture
-from geodgs.capture.footage.load import load_footage
+from geodgs.capture.datasets.load import to_capture
+from geodgs.capture.footage.load import content_name, load_footage, place_subject
 from geodgs.capture.points import colours_seen, plausible
-from geodgs.capture.selection import select
+from geodgs.capture.selection import hold_out, select
 from geodgs.capture.sources import describe_source, read_dataset, source_fingerprint
-from geodgs.capture.types import Capture, Frame, FrameImage, Selection
+from geodgs.capture.types import Capture, Frame, FrameImage, Selection, SubjectFinder
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
 from geodgs.progress import Reporter
@@ -22,34 +22,67 @@ __all__ = [
     "FrameImage",
     "Selection",
     "describe_source",
+    "fingerprint_input",
     "load_capture",
+    "load_dataset",
+    "select_footage",
     "source_fingerprint",
 ]
 
 
-def _with_clean_points(capture: Capture) -> Capture:
+def _without_stray_points(capture: Capture) -> Capture:
     if capture.points is None:
         return capture
     kept = plausible(capture.points, np.array([frame.camera.position for frame in capture.frames]))
     if not kept.any():
         return replace(capture, points=None, point_colours=None)
-    points, given = capture.points[kept], capture.point_colours
-    colours = colours_seen(points, capture.train) if given is None else given[kept]
-    return replace(capture, points=points, point_colours=colours)
+    colours = None if capture.point_colours is None else capture.point_colours[kept]
+    return replace(capture, points=capture.points[kept], point_colours=colours)
+
+
+def _with_point_colours(capture: Capture) -> Capture:
+    if capture.points is None or capture.point_colours is not None:
+        return capture
+    return replace(capture, point_colours=colours_seen(capture.points, capture.train))
+
+
+def fingerprint_input(name: str, path: Path) -> str:
+    """`name` is a field of `Fingerprints`."""
+    return source_fingerprint(path) if name == "source" else content_name(path)
+
+
+def select_footage(capture: Capture, selection: Selection) -> Capture:
+    """From a footage store's capture, with the options that the store does not depend on."""
+    capture = place_subject(_without_stray_points(capture), selection)
+    moments = [image.frame for image in capture.train]
+    return _with_point_colours(hold_out(capture, moments, selection.holdout))
+
+
+def load_dataset(source: Path, selection: Selection) -> Capture | None:
+    """None if the source is footage. Nothing is written."""
+    if not (found := read_dataset(source, selection.fps)):
+        return None
+    if selection.cameras or selection.camera_motion != "auto":
+        option = "--cameras" if selection.cameras else "--camera-motion"
+        raise GeodgsError(f"{source} has cameras of its own: {option} is for footage")
+    selection.require_rate(source, found[1].fps)
+    capture = to_capture(found[1], selection)
+    return _with_point_colours(_without_stray_points(select(capture, selection)))
 
 
 def load_capture(
     source: Path,
     selection: Selection | None = None,
-    workspace: Path | None = None,
+    store: Path | None = None,
     report: Reporter | None = None,
+    find_subject: SubjectFinder | None = None,
 ) -> Capture:
-    """`workspace` keeps what footage is decoded and solved into; posed datasets need none."""
+    """Footage is decoded and solved into the folder `store`; a dataset needs none.
+
+    `find_subject` makes the masks of footage for which the user gave none.
+    """
     selection = selection or Selection()
-    if found := read_dataset(source):
-        if selection.cameras:
-            raise GeodgsError(f"{source} has cameras of its own: --cameras is for footage")
-        capture = to_capture(found[1], Path(selection.masks) if selection.masks else None)
-        return _with_clean_points(select(capture, selection))
-    capture = load_footage(source, selection, workspace, report or (lambda *_: None))
-    return _with_clean_points(select(capture, Selection(holdout=selection.holdout)))
+    if capture := load_dataset(source, selection):
+        return capture
+    stored = load_footage(source, selection, store, report or (lambda _: None), find_subject)
+    return select_footage(stored, selection)

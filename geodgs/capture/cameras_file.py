@@ -3,8 +3,9 @@
 from typing import Annotated
 
 import numpy as np
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt
 
+from geodgs.geometry.camera import Intrinsics
 from geodgs.geometry.lens import Distortion
 from geodgs.io.files import Document, Record
 
@@ -39,23 +40,16 @@ class PosedFrame(Record):
     camera_to_world: Pose  # OpenCV axes
 
 
-class Cameras(Document):
+class Cameras(Document, Intrinsics):
     """Lengths are in pixels of the upright source, whose first pixel's centre is (0.5, 0.5)."""
 
     FORMAT = "geodgs-cameras"
     VERSION = 1
 
-    width: PositiveInt
-    height: PositiveInt
-    fx: PositiveFloat
-    fy: PositiveFloat
-    cx: float
-    cy: float
     distortion: Coefficients | None = None
     frames: Annotated[list[PosedFrame], Field(min_length=1)]
     points: list[tuple[float, float, float]] = Field(default_factory=list)
 
     @property
     def lens(self) -> Distortion:
-        grid = self.model_dump(exclude={"distortion", "frames", "points"})
-        return Distortion(**grid, **dict(self.distortion or Coefficients()))
+        return Distortion(**self.intrinsics, **dict(self.distortion or Coefficients()))

@@ -3,21 +3,27 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from geodgs.errors import GeodgsError
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.lens import Distortion
+from geodgs.io.cache import StageCache
 from geodgs.io.files import Record
+from geodgs.progress import Reporter
 
 _READ_AHEAD = 16
 SUBJECT_DISTANCE = 4.0  # from the cameras, in a world that geodgs solved
 
-# "posed" came with its cameras and keeps its world frame; geodgs solved the others.
+# "posed" travels, and came with its cameras; "moving" travels, and geodgs solved it.
 CameraMotion = Literal["posed", "moving", "pan", "fixed"]
 Decoder = Callable[[int, int], np.ndarray]  # (width, height) -> pixels at that size
+# From a clip's RGBA frames to a uint8 mask for each, or None if it finds no subject.
+SubjectFinder = Callable[[Sequence[np.ndarray], StageCache, Reporter], Sequence[np.ndarray] | None]
 
 
 class Selection(Record):
@@ -30,7 +36,27 @@ class Selection(Record):
     cameras: str | None = None  # a geodgs-cameras file, used in place of a solve
     subject_distance: PositiveFloat | None = None
     fps: Annotated[float, Field(ge=0.001, le=100_000)] | None = None  # if the source states none
-    camera_motion: Literal["auto", "moving", "pan", "fixed"] = "auto"  # for the camera solve
+    camera_motion: Literal["auto", "moving", "pan", "fixed"] = "auto"  # for footage
+
+    def input_paths(self, source: Path) -> dict[str, Path]:
+        """The files and folders that training reads, by their names in `Fingerprints`."""
+        paths = {"source": source, "masks": self.masks, "cameras": self.cameras}
+        return {name: Path(path) for name, path in paths.items() if path}
+
+    def require_rate(self, source: Path, fps: float) -> None:
+        """`fps` is the rate that the source was read at, which is its own if it states one."""
+        if self.fps and abs(self.fps / fps - 1) > 2e-3:  # 29.97 passes for 30
+            raise GeodgsError(
+                f"{source} states its own rate, {fps:g} fps: leave out --fps, and retime the bake"
+            )
+
+
+class Fingerprints(Record):
+    """The content of each input."""
+
+    source: str
+    masks: str | None = None
+    cameras: str | None = None
 
 
 class Frame(Record):
@@ -78,8 +104,14 @@ class Capture:
     point_colours: np.ndarray | None = None  # (N, 3) sRGB, 0..1
     camera_motion: CameraMotion = "posed"
     subject_distance: float | None = None  # for "pan" and "fixed", which measure no depth
-    is_sequence: bool = False  # consecutive frames are neighbouring frames of one camera's video
-    distortion: Distortion | None = None  # of the original lens; the shots are free of it
+    is_sequence: bool = False  # the training frames are one camera's video
+    distortion: Distortion | None = None  # of the original lens; the pictures are free of it
     solve_error: float | None = None  # typical reprojection error, in the source's pixels
-    # A name that changes with the files that the training shots are decoded from. It may read them.
+    # A name that changes with the files that the training pictures come from. It may read them.
     origin: Callable[[], str] = str
+
+    @property
+    def time_span(self) -> tuple[float, float]:
+        """What the pictures cover of the timeline, which may go on past the last of them."""
+        last = max(image.frame.time for image in self.train + self.test)
+        return self.frames[0].time, min(self.frames[-1].time, last)

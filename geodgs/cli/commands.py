@@ -50,7 +50,8 @@ def train(
         Option(help="What the camera does. Default: auto, which lets the solve decide."),
     ] = None,
     settings: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change the recipe.")
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Change one of the preset's settings."),
     ] = None,
     rasterizer: Annotated[
         Literal["geodgs", "inria"] | None, Option(help="inria: diff-gaussian-rasterization.")
@@ -103,7 +104,7 @@ def evaluate(
     target: TargetOption = None,
     background: BackgroundOption = "white",
     lpips: Annotated[bool, Option("--lpips", help="Add LPIPS (an optional extra).")] = False,
-    source: Annotated[Path | None, Option(help="Where the source is, if it has moved.")] = None,
+    source: Annotated[Path | None, Option(help="Where the dataset is, if it has moved.")] = None,
     picture: Annotated[Path | None, Option(help="The comparison. Default: RUN/eval.png.")] = None,
     device: DeviceOption = "auto",
 ) -> None:
@@ -183,18 +184,11 @@ def doctor(
 ) -> None:
     """Show the device, the versions and the GPU kernels' self-check."""
     with console():
-        from geodgs.kernels.devices import diagnose, versions
+        from geodgs.cli.doctor import examine
 
-        found = diagnose(again)
-    if as_json:
-        _show({"ok": found.problem is None, **vars(found), "versions": versions()}, as_json)
-    else:
-        check = "not needed without a GPU"
-        if found.self_check is not None:
-            check = f"passed: images and gradients are within {found.self_check:.0e} of the CPU's"
-        verdict = {"problem": found.problem} if found.problem else {"self-check": check}
-        _show({"device": found.device_name, **versions(), **verdict}, as_json)
-    raise typer.Exit(1 if found.problem else 0)
+        facts, is_ok = examine(again, as_json)
+    _show(facts, as_json)
+    raise typer.Exit(0 if is_ok else 1)
 
 
 def _show(facts: dict[str, Any], as_json: bool) -> None:

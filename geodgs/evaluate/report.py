@@ -10,8 +10,9 @@ from PIL import Image
 
 from geodgs.capture import Capture
 from geodgs.evaluate.metrics import psnr
-from geodgs.evaluate.scores import Scorer
-from geodgs.evaluate.sheets import save_png, stacked
+from geodgs.evaluate.scores import Scorer, mean_of
+from geodgs.evaluate.sheets import stacked
+from geodgs.io.images import save_png
 from geodgs.run.playback import Run
 from geodgs.run.record import REPORT_NAME
 
@@ -56,15 +57,18 @@ def write_report(run: Run, capture: Capture, losses: Sequence[Sequence[float]]) 
         (run.test_frames, capture.test) if capture.test else (run.train_frames, capture.train)
     )
     scorer = Scorer(run, frames, images, None, 1.0)
-    scores = {
-        i: psnr(*scorer.pair(i)) for i in range(0, len(frames), len(frames) // _FRAMES_SCORED + 1)
-    }
+    scores, subject_scores = {}, []
+    for i in range(0, len(frames), len(frames) // _FRAMES_SCORED + 1):
+        scores[i] = psnr(*(pair := scorer.pair(i)))
+        subject_scores.append(scorer.subject_psnr(i, *pair))
     kind = "test" if capture.test else "training"
     title = (
         f"{run.record.preset} preset, {run.record.camera_motion} camera, "
         f"{len(run.model):,} Gaussians: {np.mean(list(scores.values())):.1f} dB "
         f"on {len(scores)} {kind} frames"
     )
+    if (subject := mean_of(subject_scores)) is not None:
+        title += f", and {subject:.1f} dB on the subject"
     sheet = scorer.sheet(scores)
     sheet.thumbnail((_WIDTH, 3 * _WIDTH))
     save_png(stacked([_plots(run, losses, title), sheet]), run.folder / REPORT_NAME)

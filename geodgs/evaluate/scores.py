@@ -1,5 +1,7 @@
 """Scoring a run against its source's pictures."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -9,14 +11,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from geodgs.capture import Capture, Frame, FrameImage, load_capture
+from geodgs.capture import Frame, FrameImage
 from geodgs.errors import GeodgsError
 from geodgs.evaluate import metrics
-from geodgs.evaluate.sheets import comparison, save_png, stacked
+from geodgs.evaluate.sheets import comparison, stacked
+from geodgs.io.images import save_png
 from geodgs.render.images import from_pixels, over
 from geodgs.render.looks import Target
+from geodgs.run.inputs import pictures_of
 from geodgs.run.playback import Run
-from geodgs.run.record import FOOTAGE_NAME
 
 Split = Literal["train", "test"]
 
@@ -30,53 +33,38 @@ def split_frames(run: Run, split: Split) -> list[Frame]:
     return frames
 
 
-def _reload_capture(run: Run, source: Path | None) -> Capture:
-    recorded = run.record.source
-    source = recorded.locate(run.folder, source)
-    if not source.exists() and run.plate(0) is None:
-        raise GeodgsError(f"the run's source {source} is missing: give its new place with --source")
-    capture = load_capture(source, recorded.selection, run.folder / FOOTAGE_NAME)
-    found = [image.frame for image in capture.train + capture.test]
-    trained = run.record.train + run.record.test
-    if len(found) != len(trained) or not all(map(_same_frame, found, trained)):
-        raise GeodgsError(f"{source} does not have the frames that {run.folder} was trained on")
-    return capture
+def split_pictures(run: Run, split: Split, source: Path | None = None) -> list[FrameImage]:
+    """Those of `split_frames`. `source` is a dataset's new place."""
+    return pictures_of(run.folder, run.record, getattr(run.record, split), source)
 
 
-def _same_frame(a: Frame, b: Frame) -> bool:
-    def numbers(frame: Frame) -> Tensor:
-        camera = frame.camera
-        return torch.tensor(
-            [frame.time, camera.width, camera.fx, *camera.position, *camera.forward]
-        )
-
-    return torch.allclose(numbers(a), numbers(b), atol=1e-6)
+def mean_of(scores: Iterable[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return fmean(known) if known else None
 
 
+@dataclass(frozen=True)
 class Scorer:
     """Compares a run's renders of some frames with those frames' pictures."""
 
-    def __init__(
-        self,
-        run: Run,
-        frames: list[Frame],
-        images: list[FrameImage],
-        target: Target | None,
-        grey: float,
-    ) -> None:
-        self.run, self.frames, self.images, self.target, self.grey = (
-            run,
-            frames,
-            images,
-            target,
-            grey,
-        )
+    run: Run
+    frames: list[Frame]
+    images: list[FrameImage]
+    target: Target | None
+    grey: float
 
     def pair(self, index: int) -> tuple[Tensor, Tensor]:
         """Our render and the truth."""
         rgba = self.run.reproduce(self.frames[index], self.target).clamp(0, 1)
         truth = from_pixels(self.images[index].pixels(), rgba.device)
         return over(rgba, self.grey), over(truth, self.grey)
+
+    def subject_psnr(self, index: int, image: Tensor, truth: Tensor) -> float | None:
+        """On the pixels of the frame's mask, if there are any."""
+        if (subject := self.images[index].subject) is None:
+            return None
+        mask = torch.tensor(subject(truth.shape[2], truth.shape[1]) > 127, device=truth.device)
+        return metrics.psnr(image[:, mask], truth[:, mask]) if mask.any() else None
 
     def sheet(self, psnrs: dict[int, float]) -> Image.Image:
         """The best, the median and the worst of the frames whose PSNR is given."""
@@ -109,16 +97,17 @@ def evaluate_run(
     if lpips:
         measures["lpips"] = metrics.load_lpips(run.model.device)
     frames = split_frames(run, split)
-    images = getattr(_reload_capture(run, Path(source) if source else None), split)
+    images = split_pictures(run, split, Path(source) if source else None)
     scorer = Scorer(run, frames, images, target, {"white": 1.0, "black": 0.0}[background])
-    entries = []
+    has_masks, entries = any(image.subject for image in images), []
     for i, frame in enumerate(frames):
         pair = scorer.pair(i)
         scores = {name: measure(*pair) for name, measure in measures.items()}
+        scores |= {"subject_psnr": scorer.subject_psnr(i, *pair)} if has_masks else {}
         entries.append({"source_index": frame.source_index, "time": frame.time, **scores})
     if picture:
         save_png(scorer.sheet({i: entry["psnr"] for i, entry in enumerate(entries)}), Path(picture))
-    return {name: fmean(entry[name] for entry in entries) for name in measures} | {
+    return {name: mean_of(entry[name] for entry in entries) for name in scores} | {
         "split": split,
         "target": target or run.record.model.appearance,
         "background": background,

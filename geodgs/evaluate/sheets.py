@@ -1,22 +1,14 @@
-"""Pictures for people: comparisons, and saving them."""
+"""Pictures for people: our render beside the truth."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from PIL import Image, ImageDraw
-from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
-from geodgs.io.files import atomic_path
 from geodgs.render.images import to_pixels
 
 _CAPTION_HEIGHT = 22
 _ERROR_GAIN = 4
-
-
-def save_png(picture: Image.Image, path: Path, text: PngInfo | None = None) -> None:
-    with atomic_path(path) as partial:
-        picture.save(partial, "PNG", compress_level=1, pnginfo=text)
 
 
 def stacked(rows: Sequence[Image.Image]) -> Image.Image:

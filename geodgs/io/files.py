@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any, ClassVar, Self
@@ -12,6 +12,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from geodgs.errors import GeodgsError, first_problem
 
+# By version: what turns its content, in place, into that of the next one.
+Migrations = Mapping[int, Callable[[dict[str, Any]], None]]
 LOCK_NAME = ".geodgs-lock"
 _PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 
@@ -58,16 +60,34 @@ def read_json(path: Path) -> Any:
         raise GeodgsError(f"{path} is not valid JSON: {error}") from error
 
 
-def read_document(path: Path, format_name: str, version: int) -> dict[str, Any]:
+def migrate(data: dict[str, Any], version: int, migrations: Migrations) -> None:
+    for older, step in sorted(migrations.items()):
+        if older >= version:
+            step(data)
+
+
+def read_document(
+    path: Path, format_name: str, version: int, migrations: Migrations | None = None
+) -> dict[str, Any]:
     """A JSON file's content, less its format and version, which may be an earlier one."""
     data = read_json(path)
     if not isinstance(data, dict) or data.pop("format", None) != format_name:
         raise GeodgsError(f"{path} is not a {format_name} file")
-    if (found := data.pop("version", None)) not in range(1, version + 1):
-        advice = ": upgrade geodgs" if isinstance(found, int) and found > version else ""
+    found = data.pop("version", None)
+    if isinstance(found, bool) or not isinstance(found, int | float):
+        said = "no version" if found is None else f"the version {json.dumps(found)}"
         raise GeodgsError(
-            f"{path} has format version {found!r}, and this geodgs reads up to {version}{advice}"
+            f'{path} has {said}, and needs a number, without quotes, as in "version": {version}'
         )
+    if found not in range(1, version + 1):
+        advice = ": upgrade geodgs" if found > version else ""
+        raise GeodgsError(
+            f"{path} has format version {found}, and this geodgs reads 1 to {version}{advice}"
+        )
+    try:
+        migrate(data, int(found), migrations or {})
+    except (KeyError, TypeError, AttributeError) as error:
+        raise GeodgsError(f"{path} is damaged: it is not as version {found} has it") from error
     return data
 
 
@@ -94,8 +114,8 @@ class Document(Record):
     VERSION: ClassVar[int]
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        data = read_document(path, cls.FORMAT, cls.VERSION)
+    def read(cls, path: Path, migrations: Migrations | None = None) -> Self:
+        data = read_document(path, cls.FORMAT, cls.VERSION, migrations)
         return validate(cls, data, path)
 
     def write(self, path: Path) -> None:

@@ -7,6 +7,10 @@ from geodgs.errors import GeodgsError
 _log = logging.getLogger(__name__)
 
 
+def has_step(text: str | None) -> bool:
+    return text is not None and text.count(":") == 2 and bool(text.rpartition(":")[2].strip())
+
+
 def select_frames(text: str | None, count: int) -> range:
     """Applies a Python slice to `count` frames."""
     if text is None:

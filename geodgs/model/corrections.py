@@ -1,9 +1,13 @@
 """Small corrections to each training picture's pose and exposure."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from geodgs.capture.types import Frame
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.rotations import plus, rotation_matrix, times
 from geodgs.kernels.fused import Rows, fused
@@ -27,7 +31,7 @@ class Corrections(nn.Module):
             nn.Parameter(torch.zeros(3, views)) for _ in range(3)
         )
 
-    def _log_gains(self) -> Tensor:
+    def log_gains(self) -> Tensor:
         """Relative to the clip's median, which is thus the exposure of the splats themselves."""
         return self.log_gain - self.log_gain.detach().median(dim=1, keepdim=True).values
 
@@ -37,22 +41,53 @@ class Corrections(nn.Module):
 
     def gain(self, view: int) -> Tensor:
         """What the splats' sRGB colours are multiplied by to match this picture."""
-        return self._log_gains()[:, view].exp()
+        return self.log_gains()[:, view].exp()
 
-    def _at(self, rows: Tensor, time: float, view_times: list[float]) -> np.ndarray:
-        return np.array([np.interp(time, view_times, row) for row in rows.detach().cpu().numpy()])
 
-    def gain_at(self, time: float, view_times: list[float]) -> np.ndarray:
-        return np.exp(self._at(self._log_gains(), time, view_times))
+def _identity(frame: Frame) -> tuple[int, float, int]:
+    return frame.camera_id, frame.time, frame.source_index
 
-    def camera_at(
-        self, camera: Camera, time: float, view_times: list[float], scale: float
-    ) -> Camera:
-        """Frames between training pictures get their neighbours' mean; `scale` is the world's."""
-        turn, shift = (self._at(rows, time, view_times) for rows in (self.turn, self.shift))
-        pose = camera.world_to_camera
-        change = torch.tensor(np.concatenate([turn, scale * shift])[:, None])
-        pose[:3] = (
-            _nudge.unfused(change, torch.tensor(pose[:3].reshape(12, 1)))[0].view(3, 4).numpy()
-        )
-        return camera.replace(camera_to_world=np.linalg.inv(pose))
+
+class FrameCorrections:
+    """For any frame: a training picture's own, or those of its camera's neighbours in time.
+
+    There are none for a camera that was not trained on, or for a new view of a still scene.
+    """
+
+    def __init__(self, corrections: Corrections, trained: Sequence[Frame]) -> None:
+        rows = torch.cat([corrections.turn, corrections.shift, corrections.log_gains()])
+        self._rows = rows.detach().cpu().double().numpy()
+        self._views = {_identity(frame): view for view, frame in enumerate(trained)}
+        self._is_still = len({frame.time for frame in trained}) == 1
+        by_camera = defaultdict(list)
+        for (camera_id, time, _), view in sorted(self._views.items()):
+            by_camera[camera_id].append((time, view))
+        self._paths = {
+            camera_id: (
+                np.array([t for t, _ in pairs]),
+                self._rows[:, [v for _, v in pairs]].copy(),
+            )
+            for camera_id, pairs in by_camera.items()
+        }
+
+    def _of(self, frame: Frame) -> np.ndarray:
+        if (view := self._views.get(_identity(frame))) is not None:
+            return self._rows[:, view]
+        if frame.camera_id not in self._paths or self._is_still:
+            return np.zeros(len(self._rows))
+        known, rows = self._paths[frame.camera_id]
+        return np.array([np.interp(frame.time, known, row) for row in rows])
+
+    def gain(self, frame: Frame) -> np.ndarray:
+        return np.exp(self._of(frame)[6:])
+
+    def cameras(self, frames: Sequence[Frame], scale: float) -> list[Camera]:
+        """`scale` is the world's."""
+        if not frames:
+            return []
+        changes = np.array([self._of(frame)[:6] for frame in frames]) * np.repeat([1, scale], 3)
+        poses = np.linalg.inv(np.array([frame.camera.camera_to_world for frame in frames]))
+        rows = _nudge.unfused(torch.tensor(changes.T), torch.tensor(poses[:, :3].reshape(-1, 12).T))
+        poses[:, :3] = rows[0].T.numpy().reshape(-1, 3, 4)
+        moved = zip(frames, np.linalg.inv(poses), strict=True)
+        return [frame.camera.replace(camera_to_world=pose) for frame, pose in moved]

@@ -10,16 +10,19 @@ import numpy as np
 import torch
 
 from geodgs.capture import Frame
-from geodgs.capture.footage.store import frame_path
+from geodgs.capture.footage.store import frame_name
 from geodgs.errors import GeodgsError
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import CAMERA_DISTANCE, NEAR
 from geodgs.geometry.splats import Splats
 from geodgs.kernels.devices import choose_device
+from geodgs.model.corrections import FrameCorrections
 from geodgs.model.scene import SceneModel
 from geodgs.render import Rendering, render_splats
 from geodgs.render.looks import LOOKS, Target
-from geodgs.run.record import FOOTAGE_NAME, MODEL_NAME, RunRecord, read_checkpoint, read_record
+from geodgs.run.checkpoint import Checkpoint, read_checkpoint
+from geodgs.run.inputs import footage_file
+from geodgs.run.record import MODEL_NAME, RunRecord, read_record
 
 _UNEVEN = 4
 
@@ -41,11 +44,10 @@ class Run:
     def __init__(self, folder: Path, record: RunRecord, model: SceneModel, steps_done: int) -> None:
         self.folder, self.record, self.model, self.steps_done = folder, record, model, steps_done
         self.fps = record.fps
-        self._view_times = [frame.time for frame in record.train]
-        self._knots = np.unique([record.normalisation.time(time) for time in self._view_times])
-        self.frames, self.train_frames, self.test_frames = (
-            [self._as_trained(frame) for frame in frames]
-            for frames in (record.frames, record.train, record.test)
+        self._knots = np.unique([record.normalisation.time(frame.time) for frame in record.train])
+        self._corrections = model.corrections and FrameCorrections(model.corrections, record.train)
+        self.frames, self.train_frames, self.test_frames = map(
+            self._as_trained, (record.frames, record.train, record.test)
         )
         with torch.no_grad():
             self._features = features = model.encode()
@@ -58,11 +60,14 @@ class Run:
 
         self._motion_at = motion_at
 
-    def _as_trained(self, frame: Frame) -> Frame:
-        camera, scale = frame.camera, self.record.normalisation.scale
-        if (corrections := self.model.corrections) is not None:
-            camera = corrections.camera_at(camera, frame.time, self._view_times, scale)
-        return frame.replace(camera=camera.replace(near=NEAR * scale))
+    def _as_trained(self, frames: list[Frame]) -> list[Frame]:
+        cameras, scale = [frame.camera for frame in frames], self.record.normalisation.scale
+        if self._corrections:
+            cameras = self._corrections.cameras(frames, scale)
+        return [
+            frame.replace(camera=camera.replace(near=NEAR * scale))
+            for frame, camera in zip(frames, cameras, strict=True)
+        ]
 
     @property
     def is_finished(self) -> bool:
@@ -91,8 +96,8 @@ class Run:
 
     def plate(self, index: int) -> Path | None:
         """The undistorted picture of a frame, for runs made from footage."""
-        path = frame_path(self.folder / FOOTAGE_NAME, index)
-        return path if path.is_file() else None
+        path = footage_file(self.folder, frame_name(index))
+        return path if self.record.source.is_footage and path.is_file() else None
 
     @torch.no_grad()
     def _normalised_splats(self, time: float, target: Target) -> Splats:
@@ -131,9 +136,8 @@ class Run:
     def reproduce(self, frame: Frame, target: Target | None = None) -> torch.Tensor:
         """(4, H, W): the run's attempt at one of its own frames' pictures, at that exposure."""
         rgba = self.render(frame.camera, frame.time, target).rgba
-        if (corrections := self.model.corrections) is not None:
-            gain = corrections.gain_at(frame.time, self._view_times)
-            rgba[:3] *= rgba.new_tensor(gain)[:, None, None]
+        if self._corrections:
+            rgba[:3] *= rgba.new_tensor(self._corrections.gain(frame))[:, None, None]
         return rgba
 
 
@@ -141,15 +145,21 @@ def restore_model(
     folder: Path, record: RunRecord, tensors: dict[str, torch.Tensor], device: torch.device
 ) -> SceneModel:
     try:
-        return SceneModel.restore(record.model, tensors, device)
+        model = SceneModel.restore(record.model, tensors, device)
+        if model.corrections and model.corrections.turn.shape[1] != len(record.train):
+            raise ValueError("its corrections are of another number of pictures")
+        return model
     except (KeyError, IndexError, RuntimeError, ValueError) as error:
         reason = " ".join(str(error).split())[:200]
         raise GeodgsError(f"{folder / MODEL_NAME} does not fit its run: {reason}") from error
 
 
+def open_run(folder: Path, record: RunRecord, checkpoint: Checkpoint, device: torch.device) -> Run:
+    model = restore_model(folder, record, checkpoint.model, device)
+    return Run(folder, record, model, checkpoint.steps_done)
+
+
 def load_run(path: str | PathLike[str], device: str = "auto") -> Run:
     folder = Path(path)
     record = read_record(folder)
-    checkpoint = read_checkpoint(folder, record)
-    model = restore_model(folder, record, checkpoint.model, choose_device(device))
-    return Run(folder, record, model, checkpoint.steps_done)
+    return open_run(folder, record, read_checkpoint(folder, record), choose_device(device))

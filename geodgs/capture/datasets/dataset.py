@@ -11,7 +11,6 @@ from unicodedata import normalize
 import numpy as np
 
 from geodgs.capture.centring import far_out
-from geodgs.capture.types import Capture, Selection
 from geodgs.geometry.lens import Distortion
 from geodgs.io.images import list_images, listed_path, natural_order
 
@@ -131,9 +130,3 @@ def _in_order(images: list[PosedImage]) -> list[PosedImage]:
 def usable(dataset: Dataset) -> Dataset:
     """What a reader found, less what cannot be trained on, which is named."""
     return _one_place_at_a_time(_without_strays(_without_missing(dataset.changed(_in_order))))
-
-
-def to_capture(dataset: Dataset, masks: Path | None) -> Capture:
-    from geodgs.capture.datasets import load
-
-    return load.to_capture(dataset, Selection(masks=masks and str(masks)))

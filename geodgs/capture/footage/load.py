@@ -1,4 +1,4 @@
-"""Footage is decoded and solved once; after that its workspace stands in for it."""
+"""Footage is decoded and solved once; after that its store stands in for it."""
 
 import atexit
 import logging
@@ -9,10 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from geodgs.capture.footage.clip import Clip, open_images
-from geodgs.capture.footage.store import MANIFEST, Footage, Recipe
-from geodgs.capture.types import SUBJECT_DISTANCE, Capture, Frame, Selection
+from geodgs.capture.centring import depth_ahead
+from geodgs.capture.footage.clip import Clip
+from geodgs.capture.footage.sequence import open_images
+from geodgs.capture.footage.store import Footage, Inputs, find_store
+from geodgs.capture.types import (
+    SUBJECT_DISTANCE,
+    Capture,
+    Fingerprints,
+    Frame,
+    Selection,
+    SubjectFinder,
+)
 from geodgs.errors import GeodgsError
+from geodgs.io.cache import digest
 from geodgs.io.fingerprint import fingerprint
 from geodgs.io.images import list_images
 from geodgs.progress import Reporter
@@ -20,76 +30,104 @@ from geodgs.progress import Reporter
 _log = logging.getLogger(__name__)
 
 
-def open_clip(source: Path) -> Clip:
+def open_clip(source: Path, fps: float | None = None) -> Clip:
+    """`fps` is for a source that states no rate."""
     if source.is_dir():
-        return open_images(source)
+        return open_images(source, fps)
     from geodgs.capture.footage.video import open_video
 
     return open_video(source)
 
 
+def _files_of(path: Path) -> list[Path]:
+    """A file, or a folder's images; if it has none, those of the folders in it."""
+    if not path.exists():
+        raise GeodgsError(f"{path} does not exist")
+    if not path.is_dir():
+        return [path]
+    return list_images(path) or [
+        image for folder in sorted(path.glob("**/*/")) for image in list_images(folder)
+    ]
+
+
 def content_name(path: Path) -> str:
     """The fingerprint of a file, or of a folder's images."""
-    return fingerprint(list_images(path) if path.is_dir() else [path])
+    return fingerprint(_files_of(path))
 
 
-def _stored(workspace: Path) -> Footage | None:
-    if not (workspace / MANIFEST).is_file():
-        return None
-    footage = Footage.read(workspace / MANIFEST)
-    files = footage.pictures(workspace) + footage.masks(workspace)
-    return footage if all(path.is_file() for path in files) else None
+def store_inputs(
+    source: Path, selection: Selection, fingerprints: Fingerprints, finds_subject: bool
+) -> Inputs:
+    folders = [Path(path) for path in (source, selection.masks) if path and Path(path).is_dir()]
+    return Inputs(
+        fingerprints=fingerprints,
+        file_names=digest([path.name for folder in folders for path in _files_of(folder)]),
+        finds_subject=finds_subject and not selection.masks,
+        **selection.model_dump(include={"frames", "max_size", "fps", "camera_motion"}),
+    )
 
 
-def _at_distance(capture: Capture, distance: float) -> Capture:
-    def moved(frame: Frame) -> Frame:
-        pose = np.array(frame.camera.camera_to_world)
-        pose[:3, 3] *= distance / SUBJECT_DISTANCE
-        return frame.replace(camera=frame.camera.replace(camera_to_world=pose))
+def prepared_footage(
+    source: Path,
+    selection: Selection,
+    inputs: Inputs,
+    folder: Path,
+    report: Reporter,
+    find_subject: SubjectFinder | None,
+) -> Footage:
+    """The store in `folder`, which is made first unless it is of these very inputs."""
+    if footage := find_store(folder, inputs):
+        return footage
+    from geodgs.capture.footage.prepare import prepare
 
-    images = [replace(image, frame=moved(image.frame)) for image in capture.train]
-    frames = [image.frame for image in images]
-    return replace(capture, frames=frames, train=images, subject_distance=distance)
+    clip = open_clip(source, selection.fps)
+    selection.require_rate(source, clip.fps)
+    return prepare(clip, selection, inputs, folder, report, find_subject)
 
 
 def load_footage(
-    source: Path, selection: Selection, workspace: Path | None, report: Reporter
+    source: Path,
+    selection: Selection,
+    folder: Path | None,
+    report: Reporter,
+    find_subject: SubjectFinder | None,
 ) -> Capture:
-    footage = _stored(workspace) if workspace else None
-    inputs = {"source": source, "masks": selection.masks, "cameras": selection.cameras}
-    paths = {name: Path(path) for name, path in inputs.items() if path}
-    gone = [name for name, path in paths.items() if not path.exists()]
-    known = dict.fromkeys(inputs) | {"frames": selection.frames, "max_size": selection.max_size}
-    known |= {"fps": selection.fps, "camera_motion": selection.camera_motion}
-    known |= {name: content_name(path) for name, path in paths.items() if name not in gone}
-    # An input that is gone cannot have changed.
-    known |= {name: (footage and getattr(footage.recipe, name)) or "" for name in gone}
-    recipe = Recipe.model_validate(known)
+    """Without a `folder`, the store lasts as long as the process."""
+    paths = selection.input_paths(source)
+    fingerprints = Fingerprints(**{name: content_name(path) for name, path in paths.items()})
+    inputs = store_inputs(source, selection, fingerprints, find_subject is not None)
+    if folder is None:
+        folder = Path(tempfile.mkdtemp(prefix="geodgs-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    footage = prepared_footage(source, selection, inputs, folder, report, find_subject)
+    return footage.capture(folder.joinpath)
 
-    if not (workspace and footage and footage.recipe == recipe):
-        if gone:
-            raise GeodgsError(f"{paths[gone[0]]} does not exist")
-        if workspace and workspace.resolve() in [path.resolve() for path in paths.values()]:
-            raise GeodgsError(f"{workspace} is this run's own folder: train into another run")
-        from geodgs.capture.footage.prepare import prepare
 
-        clip = open_clip(source)
-        if selection.fps and source.is_dir():
-            times = [time * clip.fps / selection.fps for time in clip.times]
-            clip = replace(clip, times=times, fps=selection.fps)
-        if workspace is None:
-            workspace = Path(tempfile.mkdtemp(prefix="geodgs-"))
-            atexit.register(shutil.rmtree, workspace, ignore_errors=True)
-        footage = prepare(clip, selection, recipe, workspace, report)
-
-    capture = footage.capture(workspace)
+def place_subject(capture: Capture, selection: Selection) -> Capture:
+    """A camera that stays in one place measures no depth, so the subject's distance is chosen."""
     if capture.camera_motion not in ("pan", "fixed"):
         return capture
-    distance = selection.subject_distance or SUBJECT_DISTANCE
+    seen = depth_ahead([image.frame.camera for image in capture.train], capture.points)
+    distance = selection.subject_distance or seen or SUBJECT_DISTANCE
     _log.warning(
         "the camera %s, so depth is not measured: the subject is placed %g units away "
         "(--subject-distance)",
         "only turns" if capture.camera_motion == "pan" else "is fixed",
         distance,
     )
+    if selection.cameras:  # the file's world is kept
+        return replace(capture, subject_distance=distance)
     return _at_distance(capture, distance)
+
+
+def _at_distance(capture: Capture, distance: float) -> Capture:
+    """Our own solve has the subject at the origin, so the cameras move."""
+
+    def moved(frame: Frame) -> Frame:
+        pose = np.array(frame.camera.camera_to_world)
+        pose[:3, 3] *= distance / SUBJECT_DISTANCE
+        return frame.replace(camera=frame.camera.replace(camera_to_world=pose))
+
+    images = [replace(image, frame=moved(image.frame)) for image in capture.train]
+    frames = [moved(frame) for frame in capture.frames]
+    return replace(capture, frames=frames, train=images, subject_distance=distance)

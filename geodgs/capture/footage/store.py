@@ -1,63 +1,78 @@
-"""A run's footage folder: the prepared frames and their cameras, which outlive the source."""
+"""The footage store: a folder of prepared frames, masks and cameras, which outlives the source."""
 
-import re
-import shutil
+import logging
+from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
-from PIL import Image
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from geodgs.capture.types import CameraMotion, Capture, Frame, FrameImage
+from geodgs.capture.types import CameraMotion, Capture, Fingerprints, Frame, FrameImage
+from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
-from geodgs.io.files import Document, Record, atomic_path, refuse_link
-from geodgs.io.images import read_rgba, read_stored, resized
+from geodgs.io.files import Document, Record, refuse_link
+from geodgs.io.images import read_rgba, read_stored, resized, save_png
 
 MANIFEST = "footage.json"
-SCRATCH_PREFIX = ".geodgs-solve"
-_OUR_FILES = re.compile(r"(frame|mask)_\d{4,}\.png|\..+\.partial")
+MaskOrigin = Literal["given", "found"]
+_log = logging.getLogger(__name__)
 
 
-class Recipe(Record):
-    """What a workspace was made from. Files are named by their fingerprints."""
+class Inputs(Record):
+    """Everything that a store's content depends on."""
 
-    source: str
+    fingerprints: Fingerprints
+    file_names: str  # a digest: names give a sequence its times, and pair masks with frames
     frames: str | None
     max_size: int | None
-    masks: str | None
-    cameras: str | None
-    fps: float | None = None
-    camera_motion: str = "auto"
+    fps: float | None
+    camera_motion: str
+    finds_subject: bool
 
 
 class Footage(Document):
-    """Written last, so a workspace that has one is complete."""
+    """A store's manifest. It arrives last, so a store that has one is complete."""
 
     FORMAT = "geodgs-footage"
-    VERSION = 1
+    VERSION = 2
 
-    recipe: Recipe
+    inputs: Inputs | None  # None if they are not known
     camera_motion: CameraMotion
     is_sequence: bool
-    fps: float
+    fps: PositiveFloat
     distortion: Distortion | None
     error_px: float | None  # in the source's pixels
-    frames: list[Frame]
+    frames: list[Frame] = Field(min_length=1)
+    used: list[NonNegativeInt]  # which of `frames` are trained on or held out; they have the masks
+    masks: MaskOrigin | None
     points: list[tuple[float, float, float]]
 
-    def pictures(self, workspace: Path) -> list[Path]:
-        return [frame_path(workspace, i) for i in range(len(self.frames))]
+    @model_validator(mode="after")
+    def _uses_its_own_frames(self) -> Self:
+        if not self.used or max(self.used) >= len(self.frames):
+            raise ValueError("`used` must list some of its frames")
+        return self
 
-    def masks(self, workspace: Path) -> list[Path]:
-        return [mask_path(workspace, i) for i in range(len(self.frames)) if self.recipe.masks]
+    def file_names(self) -> list[str]:
+        """Of the pictures and masks."""
+        masks = [mask_name(i) for i in self.used] if self.masks else []
+        return [frame_name(i) for i in range(len(self.frames))] + masks
 
-    def capture(self, workspace: Path) -> Capture:
-        plate, masks = self.pictures(workspace), self.masks(workspace)
+    def capture(self, locate: Callable[[str], Path]) -> Capture:
+        """`locate` gives the path of one of the store's files."""
+
+        def pixels(index: int, width: int, height: int) -> np.ndarray:
+            return read_rgba(locate(frame_name(index)), width, height)
+
+        def mask(index: int, width: int, height: int) -> np.ndarray:
+            return resized(read_stored(locate(mask_name(index))), (width, height))
+
         images = [
-            FrameImage(
-                frame, partial(read_rgba, plate[i]), partial(_mask, masks[i]) if masks else None
-            )
-            for i, frame in enumerate(self.frames)
+            FrameImage(self.frames[i], partial(pixels, i), partial(mask, i) if self.masks else None)
+            for i in self.used
         ]
         return Capture(
             self.frames,
@@ -69,44 +84,52 @@ class Footage(Document):
             is_sequence=self.is_sequence,
             distortion=self.distortion,
             solve_error=self.error_px,
-            origin=partial(repr, self.recipe),
+            origin=partial(repr, self.inputs),
         )
 
 
-def frame_path(workspace: Path, frame: int) -> Path:
-    return workspace / f"frame_{frame:04d}.png"
+def frame_name(index: int) -> str:
+    return f"frame_{index:04d}.png"
 
 
-def mask_path(workspace: Path, frame: int) -> Path:
-    return workspace / f"mask_{frame:04d}.png"
-
-
-def _mask(path: Path, width: int, height: int) -> np.ndarray:
-    return resized(read_stored(path), (width, height))
+def mask_name(index: int) -> str:
+    return f"mask_{index:04d}.png"
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:
-    """From bare pixels, so that none of the source's metadata reaches the run."""
     is_opaque = pixels.shape[2:] == (4,) and pixels[..., 3].min() == 255
-    with atomic_path(path) as partial_path:
-        image = Image.fromarray(pixels[..., :3] if is_opaque else pixels)
-        image.save(partial_path, "PNG", compress_level=1)
+    save_png(pixels[..., :3] if is_opaque else pixels, path)
 
 
-def clear(workspace: Path) -> None:
-    """Removes only what geodgs wrote there."""
-    refuse_link(workspace).mkdir(parents=True, exist_ok=True)
-    (workspace / MANIFEST).unlink(missing_ok=True)
-    for path in workspace.iterdir():
-        if _OUR_FILES.fullmatch(path.name):
-            path.unlink()
-        elif path.name.startswith(SCRATCH_PREFIX):
-            shutil.rmtree(path)
+def find_store(folder: Path, inputs: Inputs) -> Footage | None:
+    """The store in `folder`, if it is whole and is what preparing these inputs would give."""
+    try:
+        footage = Footage.read(folder / MANIFEST)
+    except (FileNotFoundError, GeodgsError):
+        return None
+    is_whole = all((folder / name).is_file() for name in footage.file_names())
+    return footage if is_whole and footage.inputs == inputs else None
 
 
-def move(staged: Path, workspace: Path) -> None:
-    """Replaces one workspace's files with another's."""
-    clear(workspace)
-    for path in sorted(refuse_link(staged).iterdir(), key=lambda path: path.name == MANIFEST):
-        path.replace(workspace / path.name)
-    staged.rmdir()
+def remove_store(folder: Path, footage: Footage) -> None:
+    """Only the files that the manifest lists, and that last, so that this can be done again."""
+    refuse_link(folder)
+    for name in *footage.file_names(), MANIFEST:
+        (folder / name).unlink(missing_ok=True)
+
+
+def move_store(old: Path, new: Path) -> None:
+    """Into a folder that holds no store. If it is cut short, doing it again completes it."""
+    refuse_link(new).mkdir(exist_ok=True)
+    for name in *Footage.read(refuse_link(old) / MANIFEST).file_names(), MANIFEST:
+        if (old / name).exists():
+            _set_aside(new / name)
+            (old / name).replace(new / name)
+
+
+def _set_aside(path: Path) -> None:
+    """Keeps someone else's file, whose name the store needs."""
+    if path.exists():
+        names = (path.with_stem(f"{path.stem} ({number})") for number in count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        _log.warning("%s was not a file of this run, and is now %s", path, kept.name)
