@@ -16,6 +16,7 @@ from geodgs.render.inria import load_inria
 from geodgs.train.budget import BYTES_PER_PIXEL, gaussian_budget
 from geodgs.train.config import TrainConfig
 from geodgs.train.picture_store import PictureStore
+from geodgs.train.presets import is_video
 from geodgs.train.samples import TrainingSet
 from geodgs.train.schedule import Schedule
 from geodgs.train.start.from_points import model_from_points
@@ -59,7 +60,7 @@ def fit(
     count = round(SEED_SHARE * gaussian_budget(config, covered, 1, free))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
-        if config.track_steps and capture.is_sequence:
+        if config.track_steps and is_video(capture):
             model = model_from_tracks(config, priors, samples, count, cache, report)
         else:
             model = model_from_points(config, priors, samples, pictures, count, schedule.window(0))

@@ -1,6 +1,7 @@
 """The presets. `paper` is every setting's default, and the others list what they change."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 from geodgs.capture import Capture
@@ -140,8 +141,15 @@ def for_video(preset: str, asked: Mapping[str, Any], frames: int) -> Values:
     return for_pictures(preset, asked) | _VIDEO | _VIDEO_SIZES[preset] | rates | own
 
 
+def is_video(capture: Capture) -> bool:
+    """Whether one camera took the training pictures one after another, moving little between."""
+    pairs = pairwise(image.frame for image in capture.train)
+    in_turn = all(a.camera_id == b.camera_id and a.time < b.time for a, b in pairs)
+    return in_turn and capture.is_sequence
+
+
 def for_capture(preset: str, asked: Mapping[str, Any], capture: Capture) -> Values:
-    if capture.is_sequence:
+    if is_video(capture):
         values = for_video(preset, asked, len(capture.train) + len(capture.test))
     else:
         values = for_pictures(preset, asked)
