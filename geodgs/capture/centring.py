@@ -110,6 +110,6 @@ def _subject(capture: Capture) -> tuple[np.ndarray, float]:
 
 def find_normalisation(capture: Capture) -> Normalisation:
     origin, distance = _subject(capture)
-    first, last = capture.frames[0].time, capture.frames[-1].time
+    first, last = capture.time_span
     scale = distance / CAMERA_DISTANCE
     return Normalisation(origin=origin.tolist(), scale=scale, start=first, duration=last - first)

@@ -25,8 +25,8 @@ def dnerf(tmp_path):
     return folder
 
 
-def test_dnerf_gives_opencv_cameras_and_seconds_and_needs_no_workspace(dnerf, tmp_path):
-    capture = load_capture(dnerf, workspace=tmp_path / "footage")
+def test_dnerf_gives_opencv_cameras_and_seconds_and_stores_nothing(dnerf, tmp_path):
+    capture = load_capture(dnerf, store=tmp_path / "footage")
     assert poses_of(capture) == pytest.approx(np.array(arc(9)))
     assert capture.frames[0].camera.fx == pytest.approx(64)
     assert [frame.time for frame in capture.frames] == pytest.approx(np.arange(9) / 30)
@@ -189,6 +189,13 @@ def test_hypernerf_interpolation_scenes_use_the_papers_split(tmp_path):
     assert poses_of(capture) == pytest.approx(np.array(arc(11)))
     camera = capture.frames[0].camera
     assert (camera.fx, camera.cx, camera.cy) == (50, 30, 25)
+
+
+def test_gaps_in_names_mean_nothing_where_times_are_stated(tmp_path, caplog):
+    ids = ["0", "1", "2", "4", "5"]
+    write_nerfies(tmp_path, ids, [{"warp_id": i} for i in range(5)], train_ids=ids)
+    assert [30 * frame.time for frame in load_capture(tmp_path).frames] == pytest.approx(range(5))
+    assert not caplog.text
 
 
 def test_a_rigs_second_camera_is_the_test_split(tmp_path):

@@ -9,7 +9,8 @@ from dataset_writers import numbers, write_nerfies, write_transforms
 from synthetic_footage import arc, numbered, write_images
 
 from geodgs.capture import Selection, load_capture
-from geodgs.capture.datasets.rigs import cameras_and_ticks
+from geodgs.capture.datasets.rigs import cameras_and_moments
+from geodgs.capture.footage.clip import ticks_by_name
 
 SHOTS = [(camera, moment) for moment in range(4) for camera in range(3)]
 POSES = [arc(3)[camera] for camera, _ in SHOTS]
@@ -41,8 +42,8 @@ def write_rig(folder, names, pictures):
 )
 def test_names_tell_a_rigs_cameras_and_moments(pattern):
     names = [pattern.format(c=c, t=t + 7, side="abc"[c]) for c, t in SHOTS]
-    cameras, ticks = cameras_and_ticks([Path("take 2", f"{name}.png") for name in names], POSES)
-    assert list(zip(map(cameras.index, cameras), ticks, strict=True)) == SHOTS
+    cameras, moments = cameras_and_moments([Path("take 2", f"{name}.png") for name in names], POSES)
+    assert list(zip(map(cameras.index, cameras), ticks_by_name(moments), strict=True)) == SHOTS
 
 
 @pytest.mark.parametrize(
@@ -56,8 +57,8 @@ def test_names_tell_a_rigs_cameras_and_moments(pattern):
     ],
 )
 def test_one_cameras_names_are_no_rig(name):
-    cameras, ticks = cameras_and_ticks([Path(f"{name(i)}.png") for i in range(12)], arc(12))
-    assert (len(set(cameras)), ticks) == (1, list(range(12)))
+    cameras, moments = cameras_and_moments([Path(f"{name(i)}.png") for i in range(12)], arc(12))
+    assert (len(set(cameras)), ticks_by_name(moments)) == (1, list(range(12)))
 
 
 def test_colmaps_frames_are_moments_whatever_the_names(tmp_path):

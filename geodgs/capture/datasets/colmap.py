@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from geodgs.capture.datasets.colmap_files import PARTS, count_images
 from geodgs.capture.datasets.dataset import Dataset, PosedImage, locate
-from geodgs.capture.datasets.rigs import cameras_and_ticks
+from geodgs.capture.datasets.rigs import cameras_and_moments
 from geodgs.capture.footage.clip import ticks_by_name
 from geodgs.errors import GeodgsError
 from geodgs.io.child import run_in_child
@@ -75,7 +75,8 @@ def read_colmap(folder: Path, fps: float) -> Dataset:
         _log.warning("using the largest COLMAP model, %s (%d images)", path.parent, len(rows))
     names, lenses, poses, sensors, frames = map(list, zip(*rows, strict=True))
     paths = _pictures(path, names)
-    cameras, ticks = cameras_and_ticks(paths, poses)
+    cameras, moments = cameras_and_moments(paths, poses)
+    ticks = ticks_by_name(moments)
     # Without a rig, COLMAP's "camera" is only a lens, and each picture may have its own.
     if max(Counter(frames).values()) > 1:
         cameras, ticks = list(map(str, sensors)), _frame_ticks(paths, frames, ticks)

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, R
 
 from geodgs.capture.cameras_file import Pose
 from geodgs.capture.datasets.dataset import Dataset, PosedImage, locate
-from geodgs.capture.datasets.rigs import cameras_and_ticks
+from geodgs.capture.datasets.rigs import cameras_and_moments
+from geodgs.capture.footage.clip import ticks_by_name
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
 from geodgs.io.files import read_json, validate
@@ -124,14 +125,14 @@ def read_nerfies(path: Path, fps: float) -> Dataset:
     camera_files = [listed_path(folder / "camera", f"{name}.json") for name in names]
     lenses, poses = zip(*map(_camera, camera_files), strict=True)
     paths = locate(_picture_folder(folder), [f"{name}.png" for name in names])
-    cameras, ticks = cameras_and_ticks(paths, poses)
+    cameras, moments = cameras_and_moments(paths, poses)
     if metadata.is_file():
-        moments = _moments(metadata, ids)
-        ticks = [tick for tick, _ in moments]
-        if len({camera for _, camera in moments}) > 1:  # converters write 0 for every camera
-            cameras = [str(camera) for _, camera in moments]
-    elif len(set(cameras)) == 1:
-        ticks = list(range(len(ids)))
+        stated = _moments(metadata, ids)
+        ticks = [tick for tick, _ in stated]
+        if len({camera for _, camera in stated}) > 1:  # converters write 0 for every camera
+            cameras = [str(camera) for _, camera in stated]
+    else:
+        ticks = ticks_by_name(moments) if len(set(cameras)) > 1 else list(range(len(ids)))
     images = list(map(PosedImage, paths, lenses, poses, (tick / fps for tick in ticks), cameras))
     train, test = (
         [image for name, image in zip(ids, images, strict=True) if name in part]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from geodgs.capture.footage.clip import ticks_by_name
 from geodgs.io.images import natural_order
 
 _CAMERA_WORD = re.compile(r"(cam|camera|view)[-_ ]?$")
@@ -53,10 +52,10 @@ def _shares_frames(reading: _Reading) -> bool:
     return 2 * sum(count for count in counts if count > 1) > len(reading)
 
 
-def cameras_and_ticks(
+def cameras_and_moments(
     paths: Sequence[Path], poses: Sequence[np.ndarray]
-) -> tuple[list[str], list[int]]:
-    """A name for each picture's camera, and its frame number from 0.
+) -> tuple[list[str], list[Path]]:
+    """A name for each picture's camera, and one for its moment, to give `ticks_by_name`.
 
     A rig has a folder or a part of the name for each camera, and frame numbers that they share.
     """
@@ -67,11 +66,11 @@ def cameras_and_ticks(
     stacked = np.array(poses)
     if not (rigs := [each for each in readings if _is_rig(each, stacked)]):
         if len({path.parent for path in paths}) == len(paths) > 2:  # a folder for each moment
-            return [""] * len(paths), ticks_by_name([path.parent for path in paths])
-        return [str(path.parent) for path in paths], ticks_by_name(list(paths))
+            return [""] * len(paths), [path.parent for path in paths]
+        return [str(path.parent) for path in paths], list(paths)
     # The frame's number is the last, unless cameras stand still along another: 07/03.png.
     steps = [_steps(each, stacked)[0] for each in rigs]
     best = next(rig for rig, step in zip(rigs, steps, strict=True) if step <= 20 * min(steps))
     if _shares_frames(best):
         paths = [paths[0].with_name(f"{frame}.png") for _, frame in best]
-    return [camera for camera, _ in best], ticks_by_name(list(paths))
+    return [camera for camera, _ in best], list(paths)

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from geodgs.capture.cameras_file import Pose
 from geodgs.capture.datasets.dataset import Dataset, PosedImage, locate
-from geodgs.capture.datasets.rigs import cameras_and_ticks
+from geodgs.capture.datasets.rigs import cameras_and_moments
+from geodgs.capture.footage.clip import ticks_by_name
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
 from geodgs.io.files import read_json, validate
@@ -120,8 +121,8 @@ def _images(path: Path, file: _Transforms, training: _Transforms, fps: float) ->
     if not paths or (file is not training and not present):
         return []  # BlenderNeRF lists test cameras, and renders no pictures for them
     poses = [entry.transform_matrix @ _OPENGL_TO_OPENCV for entry in file.frames]
-    cameras, ticks = cameras_and_ticks(paths, poses)
-    times = [tick / fps for tick in _stated_times(path, file, training) or ticks]
+    cameras, moments = cameras_and_moments(paths, poses)
+    times = [tick / fps for tick in _stated_times(path, file, training) or ticks_by_name(moments)]
     lenses = [
         _lens(_own_lens(entry, file), picture if picture.is_file() else (present or paths)[0], path)
         for entry, picture in zip(file.frames, paths, strict=True)
