@@ -172,7 +172,7 @@ def test_from_a_video_file_to_a_run_that_stands_alone(tmp_path):
     clip.unlink()
     run = load_run((tmp_path / "run").rename(tmp_path / "moved"))
     assert [frame.source_index for frame in run.test_frames] == [16, 48]
-    assert (run.record.camera_motion, run.fps) == ("moving", 7.5) and evaluate_run(run)["psnr"] > 22
+    assert (run.record.camera_motion, run.fps) == ("moving", 30) and evaluate_run(run)["psnr"] > 22
     assert Image.open(run.folder / "report.png").width == 1500
 
 

@@ -12,7 +12,7 @@ from geodgs import train_run
 from geodgs.capture import Selection, load_capture
 from geodgs.capture import solve as solver
 from geodgs.capture.centring import find_normalisation
-from geodgs.capture.footage import prepare as footage
+from geodgs.capture.footage import decoding, prepare
 from geodgs.capture.solve import flow, matching
 from geodgs.io.cache import StageCache
 from geodgs.priors import Priors
@@ -32,9 +32,9 @@ def cut_in_every_stage(job):
     """Runs `job(report)` until it ends, cutting it off once in the middle of each stage."""
     stages = []
 
-    def report(stage, done, total):
-        if stage not in stages and 2 * done >= total:
-            stages.append(stage)
+    def report(progress):
+        if progress.stage not in stages and 2 * progress.step >= progress.total:
+            stages.append(progress.stage)
             raise Cut
 
     while True:
@@ -62,7 +62,8 @@ def test_decoding_the_solve_and_undistortion_go_on_where_they_stopped(tmp_path, 
     clip = write_video(tmp_path / "a.mp4", [film(pose, k1=-0.2) for pose in arc(23)])
     calls = count_calls(
         monkeypatch,
-        (footage, "write_png"),
+        (decoding, "write_png"),
+        (prepare, "write_png"),
         (flow, "_travel"),
         (matching, "_detect"),
         (matching, "_nearest"),
@@ -83,8 +84,8 @@ def test_decoding_the_solve_and_undistortion_go_on_where_they_stopped(tmp_path, 
 
 
 def test_other_footage_gains_nothing_from_a_cut_off_load(tmp_path):
-    def cut(stage, done, total):
-        if done == 3:
+    def cut(progress):
+        if progress.step == 3:
             raise Cut
 
     chosen = Selection(cameras=write_cameras(tmp_path / "c.json", range(5)))
@@ -111,7 +112,7 @@ def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkey
     config = make_config("draft", SMALL | {"steps": 32, "track_steps": 1, "budget": 500}, capture)
 
     def first_model(report, folder=tmp_path):
-        given = StageCache(folder), lambda p: report(p.stage, p.step, p.total)
+        given = StageCache(folder), report
         priors = Priors(capture, find_normalisation(capture), *given)
         return fit(capture, priors, config, torch.device("cpu"), *given).model
 

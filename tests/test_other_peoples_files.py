@@ -72,12 +72,14 @@ def test_no_metadata_or_path_of_the_footage_reaches_a_bake(filmed_run, tmp_path,
 
 
 @needs_links
-def test_a_linked_footage_folder_is_not_rebuilt(theirs, mine):
+def test_a_linked_footage_folder_is_not_rebuilt(filmed_run, theirs, mine):
     shutil.rmtree(theirs / "footage")
     (theirs / "footage").symlink_to(mine)
     before = contents(mine)
-    with pytest.raises(GeodgsError, match="is a link"):
+    with pytest.raises(GeodgsError, match="is missing"):
         evaluate_run(load_run(theirs), split="train")
+    with pytest.raises(GeodgsError, match="is a link"):
+        train_run(filmed_run.with_name("confidential.mkv"), theirs, overwrite=True, **QUICK)
     assert contents(mine) == before
 
 
@@ -149,9 +151,9 @@ def test_a_run_cannot_name_a_source_on_another_computer(tiny_run, toy_dataset, t
 def test_a_newer_bake_is_refused_by_every_reader(theirs, tmp_path):
     run = load_run(theirs)
     bake(run, tmp_path / "b")
-    edit_json(tmp_path / "b" / "manifest.json", lambda data: data.update(version=2))
+    edit_json(tmp_path / "b" / "manifest.json", lambda data: data.update(version=99))
     for read in describe, lambda folder: bake(run, folder, overwrite=True):
-        with pytest.raises(GeodgsError, match=r"version 2.*upgrade geodgs"):
+        with pytest.raises(GeodgsError, match=r"version 99.*upgrade geodgs"):
             read(tmp_path / "b")
 
 

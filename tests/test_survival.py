@@ -229,7 +229,7 @@ def test_pictures_left_on_disk_give_way_to_edited_ones(tmp_path, monkeypatch, is
             Image.new("RGB", Image.open(path).size, (grey,) * 3).save(path)
         capture = load_capture(source, chosen, tmp_path / "footage")
         store = picture_store.PictureStore(
-            capture, False, StageCache(tmp_path / "n"), lambda _: None
+            capture, None, StageCache(tmp_path / "n"), lambda _: None
         )
         assert all((pixels[..., :3] == grey).all() for pixels in store.pixels)
         assert len(list((tmp_path / "n").iterdir())) == 6

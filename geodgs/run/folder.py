@@ -14,7 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from geodgs.capture.footage.store import MANIFEST, Footage, move_store, remove_store
+from geodgs.capture.footage.store import MANIFEST, StoreManifest, move_store, remove_store
 from geodgs.capture.types import Fingerprints
 from geodgs.errors import GeodgsError
 from geodgs.io.cache import StageCache
@@ -117,10 +117,9 @@ class RunFolder:
         if not (self.staging / MODEL_NAME).exists():
             return
         (self.staging / _REQUEST_NAME).unlink(missing_ok=True)
-        staged, footage = self.staging / FOOTAGE_NAME, self.path / FOOTAGE_NAME
-        if (staged / MANIFEST).exists():
+        if ((staged := self.staging / FOOTAGE_NAME) / MANIFEST).exists():
             self._remove_footage()
-            move_store(staged, footage)
+            move_store(staged, self.path / FOOTAGE_NAME)
         elif not read_record(self.path).source.is_footage:
             self._remove_footage()
         for name in PREVIEW_NAME, REPORT_NAME:
@@ -133,10 +132,10 @@ class RunFolder:
     def _remove_footage(self) -> None:
         folder = refuse_link(self.path / FOOTAGE_NAME)
         try:
-            footage = Footage.read(folder / MANIFEST, migrations.FOOTAGE)
+            manifest = StoreManifest.read(folder / MANIFEST, migrations.FOOTAGE)
         except (FileNotFoundError, GeodgsError):  # then no file there is known to be ours
             return
-        remove_store(folder, footage)
+        remove_store(folder, manifest)
         with suppress(OSError):  # the user's files are in it
             folder.rmdir()
 

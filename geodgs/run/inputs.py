@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from geodgs.capture import Capture, Frame, FrameImage, fingerprint_input, load_dataset
-from geodgs.capture.footage.store import MANIFEST, Footage
+from geodgs.capture.footage.store import MANIFEST, StoreManifest
 from geodgs.capture.types import Fingerprints, Selection
 from geodgs.errors import GeodgsError
 from geodgs.io.files import is_on_another_computer
@@ -54,12 +54,12 @@ def stored_footage(folder: Path, record: RunRecord) -> Capture:
             raise GeodgsError(f"{path} is missing: put it back, or train again with --overwrite")
         return path
 
-    footage = Footage.read(existing(MANIFEST), migrations.FOOTAGE)
-    is_its_own = (footage.inputs and footage.inputs.fingerprints) == record.source.fingerprints
-    ours, theirs = ([(f.source_index, f.time) for f in x.frames] for x in (footage, record))
+    manifest = StoreManifest.read(existing(MANIFEST), migrations.FOOTAGE)
+    is_its_own = (manifest.inputs and manifest.inputs.fingerprints) == record.source.fingerprints
+    ours, theirs = ([(f.source_index, f.time) for f in x.frames] for x in (manifest, record))
     if not is_its_own or ours != theirs:
         raise GeodgsError(f"{folder / FOOTAGE_NAME} holds other frames than the run was trained on")
-    return footage.capture(existing)
+    return manifest.capture(existing)
 
 
 def dataset_of(source: Path, selection: Selection) -> Capture:

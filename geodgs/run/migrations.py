@@ -38,12 +38,12 @@ def _checkpoint_from_1(tensors: dict[str, Any]) -> None:
         tensors[name.replace("shift", "turn")] = tensors[name].new_zeros(tensors[name].shape)
 
 
-def _footage_from_1(footage: dict[str, Any]) -> None:
+def _footage_from_1(manifest: dict[str, Any]) -> None:
     """Only the frames that training used were stored."""
-    footage["masks"] = "given" if footage.pop("recipe")["masks"] else None
-    footage["inputs"] = None
-    footage["used"] = list(range(len(footage["frames"])))
-    _of_one_camera(footage["frames"])
+    manifest["masks"] = "given" if manifest.pop("recipe")["masks"] else None
+    manifest["inputs"] = None
+    manifest["used"] = list(range(len(manifest["frames"])))
+    _of_one_camera(manifest["frames"])
 
 
 def _of_one_camera(frames: list[dict[str, Any]]) -> None:

@@ -93,12 +93,12 @@ class Launch:
     def _stage_footage(self, selection: Selection, fingerprints: Fingerprints) -> Capture:
         folder, finder = self.folder, self.find_subject
         wanted = store_inputs(self.source, selection, fingerprints, finder is not None)
-        if footage := find_store(folder.path / FOOTAGE_NAME, wanted):  # the old run's will do
+        if manifest := find_store(folder.path / FOOTAGE_NAME, wanted):  # the old run's will do
             folder.drop_staged_footage()
         else:
             place = folder.staging / FOOTAGE_NAME
-            footage = prepared_footage(self.source, selection, wanted, place, self.report, finder)
-        return select_footage(footage.capture(folder.footage_file), selection)
+            manifest = prepared_footage(self.source, selection, wanted, place, self.report, finder)
+        return select_footage(manifest.capture(folder.footage_file), selection)
 
     def _selection(self, record: RunRecord) -> Selection:
         """The run's own, with masks and cameras where the user now says that they are."""

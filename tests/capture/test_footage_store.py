@@ -15,7 +15,7 @@ from synthetic_footage import (
 
 from geodgs.capture import Selection, load_capture, source_fingerprint
 from geodgs.capture.footage import prepare
-from geodgs.capture.footage.store import Footage
+from geodgs.capture.footage.store import StoreManifest
 from geodgs.capture.solve import Solve
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
@@ -212,7 +212,7 @@ def test_found_masks_are_used_as_given_ones_are(clip, tmp_path, solves):
     for capture in found, given:
         assert np.array_equal([image.subject(64, 48) for image in capture.train], boxes[::2])
     assert np.array_equal(solves[0][1], solves[1][1]) and not solves[0][1][5][20, 15]
-    assert Footage.read(tmp_path / "found" / "footage.json").masks == "found"
+    assert StoreManifest.read(tmp_path / "found" / "footage.json").masks == "found"
     assert not load_capture(clip, selection, None, None, lambda *_: None).train[0].subject
 
 

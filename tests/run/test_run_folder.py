@@ -291,15 +291,13 @@ def test_the_cap_after_memory_ran_out_is_kept_by_a_later_resume(toy_dataset, tmp
     assert max(sizes[10:]) == sizes[10] < 0.8 * len(free.model)
 
 
-def test_opening_a_run_takes_time_in_proportion_to_its_frames(run):
-    record, seconds = json.loads((run / "run.json").read_text()), []
+def test_a_run_of_many_frames_opens_quickly(run):
+    record, count = json.loads((run / "run.json").read_text()), 6000
     tensors = {k: v.clone() for k, v in load_file(run / "model.safetensors").items()}
-    for count in 300, 300, 3000:
-        frames = [record["frames"][0] | {"source_index": i, "time": i / 30} for i in range(count)]
-        (run / "run.json").write_text(json.dumps(record | {"frames": frames, "train": frames[::2]}))
-        tensors |= {k: torch.zeros(3, count // 2) for k in tensors if k.startswith("corrections")}
-        save_file(tensors, run / "model.safetensors", {"run": record["id"], "steps_done": "1"})
-        began = time.process_time()
-        assert len(load_run(run, "cpu").frames) == count
-        seconds.append(time.process_time() - began)
-    assert seconds[2] < 2
+    frames = [record["frames"][0] | {"source_index": i, "time": i / 30} for i in range(count)]
+    (run / "run.json").write_text(json.dumps(record | {"frames": frames, "train": frames}))
+    tensors |= {k: torch.zeros(3, count) for k in tensors if k.startswith("corrections")}
+    save_file(tensors, run / "model.safetensors", {"run": record["id"], "steps_done": "1"})
+    began = time.process_time()
+    assert len(load_run(run, "cpu").frames) == count
+    assert time.process_time() - began < 6

@@ -12,7 +12,7 @@ import numpy as np
 from geodgs.capture.centring import depth_ahead
 from geodgs.capture.footage.clip import Clip
 from geodgs.capture.footage.sequence import open_images
-from geodgs.capture.footage.store import Footage, Inputs, find_store
+from geodgs.capture.footage.store import Inputs, StoreManifest, find_store
 from geodgs.capture.types import (
     SUBJECT_DISTANCE,
     Capture,
@@ -74,10 +74,10 @@ def prepared_footage(
     folder: Path,
     report: Reporter,
     find_subject: SubjectFinder | None,
-) -> Footage:
+) -> StoreManifest:
     """The store in `folder`, which is made first unless it is of these very inputs."""
-    if footage := find_store(folder, inputs):
-        return footage
+    if manifest := find_store(folder, inputs):
+        return manifest
     from geodgs.capture.footage.prepare import prepare
 
     clip = open_clip(source, selection.fps)
@@ -99,8 +99,8 @@ def load_footage(
     if folder is None:
         folder = Path(tempfile.mkdtemp(prefix="geodgs-"))
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    footage = prepared_footage(source, selection, inputs, folder, report, find_subject)
-    return footage.capture(folder.joinpath)
+    manifest = prepared_footage(source, selection, inputs, folder, report, find_subject)
+    return manifest.capture(folder.joinpath)
 
 
 def place_subject(capture: Capture, selection: Selection) -> Capture:

@@ -1,28 +1,23 @@
 """From a video or an image sequence to a store of prepared frames and their cameras."""
 
-import errno
 import logging
 import shutil
-from bisect import bisect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from geodgs.capture.cameras_file import Cameras
 from geodgs.capture.footage.clip import Clip, name_spans
+from geodgs.capture.footage.decoding import READY_NAME, Decoding, Masks
 from geodgs.capture.footage.given_solve import given_solve
 from geodgs.capture.footage.store import (
     MANIFEST,
-    Footage,
     Inputs,
     MaskOrigin,
+    StoreManifest,
     find_store,
-    frame_name,
-    mask_name,
     move_store,
     remove_store,
     write_png,
@@ -35,8 +30,7 @@ from geodgs.errors import GeodgsError
 from geodgs.io.cache import StageCache
 from geodgs.io.files import refuse_link
 from geodgs.io.frame_range import has_step, select_frames
-from geodgs.io.images import fit_within, read_rgba, read_stored, resized
-from geodgs.io.lazy_arrays import LazyArrays
+from geodgs.io.images import fit_within, read_stored
 from geodgs.limits import require_within
 from geodgs.progress import Progress, Reporter
 
@@ -44,11 +38,8 @@ DEFAULT_MAX_SIZE = 1280
 DEFAULT_MAX_FRAMES = 300  # to train on
 _SOLVE_SIZE = 960  # whatever --max-size is, so that a small run has good cameras too
 _SEQUENCE_TURN_DEGREES = 6  # from one training frame to the next, beyond which flow is no guide
-_DISK_SAMPLE = 20  # frames, whose size foretells the store's
-_WORK_NAME, _READY_NAME = ".work", "ready"
+_WORK_NAME = ".work"
 _log = logging.getLogger(__name__)
-
-Masks = Mapping[int, Callable[[], np.ndarray]]  # by a frame's place in the store
 
 
 def _choose_range(clip: Clip, text: str | None, cameras: Cameras | None) -> range:
@@ -106,67 +97,6 @@ def _given_masks(
     return {index - indices[0]: partial(decode, *size) for index, decode in pairs}
 
 
-@dataclass(frozen=True)
-class _Work:
-    """The stages before the solve. Each leaves its files in `folder`, and skips what is there."""
-
-    folder: Path
-    count: int
-    size: tuple[int, int]
-    views: GreyFrames | None  # if the cameras are to be solved
-    report: Reporter
-
-    @property
-    def largest_size(self) -> tuple[int, int]:
-        return max(self.size, self.views.size) if self.views else self.size
-
-    def decode(self, clip: Clip, indices: range) -> None:
-        def is_done(index: int) -> bool:
-            folders = self.folder, self.folder / _READY_NAME
-            is_stored = any((folder / frame_name(index)).exists() for folder in folders)
-            return is_stored and (not self.views or self.views.has(index))
-
-        if not (due := [index for index in range(self.count) if not is_done(index)]):
-            return
-        pictures = clip.stream([indices[index] for index in due], self.largest_size)
-        for done, (index, rgba) in enumerate(zip(due, pictures, strict=False), 1):
-            self.report(Progress("decode", index, self.count))
-            if self.views:
-                self.views.store(index, resized(rgba, self.views.size), None)
-            write_png(self.folder / frame_name(index), resized(rgba, self.size))
-            if done == _DISK_SAMPLE:
-                self._require_room(len(due) - done, self.count - len(due) + done)
-
-    def _require_room(self, due: int, done: int) -> None:
-        taken = sum(path.stat().st_size for path in self.folder.iterdir())
-        if (size := taken * due / done) > shutil.disk_usage(self.folder).free:
-            need = f"the clip's {self.count} frames need about {size / 1e9:.1f} GB of free disk"
-            raise OSError(errno.ENOSPC, f"{need}; or use --max-size or --frames", str(self.folder))
-
-    def found_masks(self, find_subject: SubjectFinder) -> Masks:
-        frames = LazyArrays(
-            self.count, lambda index: read_rgba(self.folder / frame_name(index), *self.size)
-        )
-        masks = find_subject(frames, StageCache(self.folder), self.report)
-        if masks is None:
-            return {}
-        return {index: partial(masks.__getitem__, index) for index in range(self.count)}
-
-    def store_masks(self, masks: Masks, used: Sequence[int]) -> None:
-        """For training, and for the solve, which must not follow the subject."""
-        known, kept = sorted(masks), set(used)
-        for index in range(self.count) if self.views else used:
-            self.report(Progress("masks", index, self.count))
-            after = bisect(known, index)
-            near = [index] if index in masks else known[after - 1 : after + 1]
-            mask = np.maximum.reduce([masks[i]() for i in near])
-            if index in kept:
-                write_png(self.folder / mask_name(index), resized(mask, self.size))
-            if self.views:
-                rgba = cv2.cvtColor(self.views.grey(index), cv2.COLOR_GRAY2RGBA)
-                self.views.store(index, rgba, resized(mask, self.views.size))
-
-
 def _frames(clip: Clip, indices: range, solved: Solve, size: tuple[int, int]) -> list[Frame]:
     lens, frames = solved.lens.resized(*clip.size), []
     zooms = np.ones(len(indices)) if solved.zoom is None else solved.zoom
@@ -186,24 +116,24 @@ def _is_sequence(solved: Solve, used: Sequence[int]) -> bool:
     return solved.is_sequence and bool(cosine > np.cos(np.radians(_SEQUENCE_TURN_DEGREES)))
 
 
-def _undistort(footage: Footage, decoded: Path, ready: Path, report: Reporter) -> None:
+def _undistort(manifest: StoreManifest, decoded: Path, ready: Path, report: Reporter) -> None:
     ready.mkdir(exist_ok=True)
-    names = footage.file_names()
+    names = manifest.file_names()
     for done, name in enumerate(names):
-        if (path := decoded / name).exists() and footage.distortion:
+        if (path := decoded / name).exists() and manifest.distortion:
             report(Progress("undistort", done, len(names)))
-            write_png(ready / name, footage.distortion.undistort(read_stored(path)))
+            write_png(ready / name, manifest.distortion.undistort(read_stored(path)))
             path.unlink()
         elif path.exists():
             path.replace(ready / name)
-    footage.write(ready / MANIFEST)
+    manifest.write(ready / MANIFEST)
 
 
 def _install(ready: Path, folder: Path) -> None:
     """Replaces the store in `folder` with the one that is ready, if there is one."""
     if (ready / MANIFEST).exists():
         if (folder / MANIFEST).exists():
-            remove_store(folder, Footage.read(folder / MANIFEST))
+            remove_store(folder, StoreManifest.read(folder / MANIFEST))
         move_store(ready, folder)
         shutil.rmtree(ready.parent)
 
@@ -215,7 +145,7 @@ def prepare(
     folder: Path,
     report: Reporter,
     find_subject: SubjectFinder | None,
-) -> Footage:
+) -> StoreManifest:
     """Makes the store in `folder`. If it is cut short, it goes on from where it stopped."""
     cameras = Cameras.read(Path(selection.cameras)) if selection.cameras else None
     chosen = _choose_range(clip, selection.frames, cameras)
@@ -226,27 +156,27 @@ def prepare(
 
     # Beside the frames, since the system's temporary folder may be held in memory.
     scratch = refuse_link(refuse_link(folder) / _WORK_NAME)
-    cache, ready = StageCache(scratch), scratch / _READY_NAME
+    cache, ready = StageCache(scratch), scratch / READY_NAME
     views = GreyFrames(scratch, len(indices), fit_within(clip.size, _SOLVE_SIZE))
     size = _choose_size(clip, selection.max_size)
-    work = _Work(scratch, len(indices), size, None if solved else views, report)
+    decoding = Decoding(scratch, len(indices), size, None if solved else views, report)
     given: Masks = {}
     if selection.masks:
-        given = _given_masks(Path(selection.masks), clip, indices, trained, work.largest_size)
+        given = _given_masks(Path(selection.masks), clip, indices, trained, decoding.largest_size)
     _install(ready, folder)
-    if footage := find_store(folder, inputs):  # it was cut short only while it was moved
-        return footage
+    if manifest := find_store(folder, inputs):  # it was cut short only while it was moved
+        return manifest
     if cache.read("inputs", inputs) is None:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
         cache.write({}, "inputs", inputs)
 
     def store_masks() -> dict[str, bool]:
-        if masks := given or (work.found_masks(find_subject) if find_subject else {}):
-            work.store_masks(masks, used)
+        if masks := given or (decoding.found_masks(find_subject) if find_subject else {}):
+            decoding.store_masks(masks, used)
         return {"any": bool(masks)}
 
-    work.decode(clip, indices)
+    decoding.decode(clip, indices)
     origin: MaskOrigin = "given" if given else "found"
     has_masks = cache.remember(store_masks, "stored masks")["any"]
     if not solved:
@@ -254,7 +184,7 @@ def prepare(
         solved = solve(views, indices, [clip.times[i] for i in indices], report, motion=motion)
 
     lens = solved.lens.resized(*clip.size)
-    footage = Footage(
+    manifest = StoreManifest(
         inputs=inputs,
         camera_motion=solved.motion,
         is_sequence=_is_sequence(solved, used),
@@ -266,6 +196,6 @@ def prepare(
         masks=origin if has_masks else None,
         points=[] if solved.points is None else solved.points.tolist(),
     )
-    _undistort(footage, scratch, ready, report)
+    _undistort(manifest, scratch, ready, report)
     _install(ready, folder)
-    return footage
+    return manifest

@@ -33,8 +33,8 @@ class Inputs(Record):
     finds_subject: bool
 
 
-class Footage(Document):
-    """A store's manifest. It arrives last, so a store that has one is complete."""
+class StoreManifest(Document):
+    """footage.json. It arrives last, so a store that has one is complete."""
 
     FORMAT = "geodgs-footage"
     VERSION = 2
@@ -101,27 +101,27 @@ def write_png(path: Path, pixels: np.ndarray) -> None:
     save_png(pixels[..., :3] if is_opaque else pixels, path)
 
 
-def find_store(folder: Path, inputs: Inputs) -> Footage | None:
+def find_store(folder: Path, inputs: Inputs) -> StoreManifest | None:
     """The store in `folder`, if it is whole and is what preparing these inputs would give."""
     try:
-        footage = Footage.read(folder / MANIFEST)
+        manifest = StoreManifest.read(folder / MANIFEST)
     except (FileNotFoundError, GeodgsError):
         return None
-    is_whole = all((folder / name).is_file() for name in footage.file_names())
-    return footage if is_whole and footage.inputs == inputs else None
+    is_whole = all((folder / name).is_file() for name in manifest.file_names())
+    return manifest if is_whole and manifest.inputs == inputs else None
 
 
-def remove_store(folder: Path, footage: Footage) -> None:
+def remove_store(folder: Path, manifest: StoreManifest) -> None:
     """Only the files that the manifest lists, and that last, so that this can be done again."""
     refuse_link(folder)
-    for name in *footage.file_names(), MANIFEST:
+    for name in *manifest.file_names(), MANIFEST:
         (folder / name).unlink(missing_ok=True)
 
 
 def move_store(old: Path, new: Path) -> None:
     """Into a folder that holds no store. If it is cut short, doing it again completes it."""
     refuse_link(new).mkdir(exist_ok=True)
-    for name in *Footage.read(refuse_link(old) / MANIFEST).file_names(), MANIFEST:
+    for name in *StoreManifest.read(refuse_link(old) / MANIFEST).file_names(), MANIFEST:
         if (old / name).exists():
             _set_aside(new / name)
             (old / name).replace(new / name)
