@@ -72,13 +72,13 @@ def test_decoded_motion_is_applied_as_the_paper_says(preset, rotation):
     )
     shift, growth = torch.tensor([0.1, 0.2, -0.3]), torch.tensor([0.5, 0, -0.5])
     model.field.decoder.head.bias.data = torch.cat([shift, growth, change.float()])
-    pose = deformed_at(model)
+    deformed = deformed_at(model)
     torch.testing.assert_close(
-        matrices(pose.rotation), matrix @ matrices(canonical["rotation"]), atol=1e-4, rtol=0
+        matrices(deformed.rotation), matrix @ matrices(canonical["rotation"]), atol=1e-4, rtol=0
     )
-    torch.testing.assert_close(pose.log_scale, canonical["log_scale"] + growth[:, None])
+    torch.testing.assert_close(deformed.log_scale, canonical["log_scale"] + growth[:, None])
     if preset == "paper":
-        torch.testing.assert_close(pose.position, canonical["position"] + shift[:, None])
+        torch.testing.assert_close(deformed.position, canonical["position"] + shift[:, None])
 
 
 def test_gaussians_follow_a_rigid_motion_of_their_nodes_without_strain(monkeypatch):
@@ -88,9 +88,9 @@ def test_gaussians_follow_a_rigid_motion_of_their_nodes_without_strain(monkeypat
     same = torch.cat([torch.zeros(3), matrix.T[:2].flatten()])[:, None].expand(-1, centres.shape[1])
     decoded = torch.cat([matrix @ centres + 2 - centres, same])
     monkeypatch.setattr(model.field.decoder, "forward", lambda features, t: decoded)
-    pose = deformed_at(model)
-    torch.testing.assert_close(pose.position, matrix @ model.gaussians["position"] + 2)
-    assert model.field.strain(pose.nodes) < 0.002
+    deformed = deformed_at(model)
+    torch.testing.assert_close(deformed.position, matrix @ model.gaussians["position"] + 2)
+    assert model.field.strain(deformed.nodes) < 0.002
     decoded[:3] *= 1.5
     assert model.field.strain(deformed_at(model).nodes) > 0.1
 
