@@ -1,28 +1,19 @@
 """A quick description of a run, a bake or a source."""
 
-import math
 from pathlib import Path
 from typing import Any
-
-from safetensors import SafetensorError, safe_open
 
 from geodgs.capture import describe_source
 from geodgs.errors import GeodgsError
 from geodgs.io.bake_names import BAKE_FORMAT, BAKE_VERSION, MANIFEST_NAME, file_name
 from geodgs.io.files import read_document
-from geodgs.run.record import MODEL_NAME, is_run, read_record
+from geodgs.run.checkpoint import read_summary
+from geodgs.run.record import STAGING_NAME, is_run, read_record
 
 
 def _describe_run(folder: Path) -> dict[str, Any]:
     record = read_record(folder)
-    camera, steps_done, gaussians = record.frames[0].camera, 0, 0
-    if (path := folder / MODEL_NAME).exists():
-        try:
-            with safe_open(path, "np") as file:
-                steps_done = int(file.metadata()["steps_done"])
-                gaussians = math.prod(file.get_slice("gaussians.position").get_shape()[1:])
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise GeodgsError(f"{path} is damaged: {error}") from error
+    camera, (steps_done, gaussians) = record.frames[0].camera, read_summary(folder)
     return {
         "kind": "run",
         "frames": len(record.frames),
@@ -73,8 +64,13 @@ def _describe_bake(path: Path) -> dict[str, Any]:
         raise GeodgsError(f"{path} is not the manifest of a bake") from error
 
 
-def describe(path: Path) -> dict[str, Any]:
-    if is_run(path):
+def describe(path: Path, with_times: bool = False) -> dict[str, Any]:
+    """`with_times` adds the time of each frame of a video, which is too long for a table."""
+    if is_run(path) or (path / STAGING_NAME).exists():
         return _describe_run(path)
     manifest = path if path.name == MANIFEST_NAME else path / MANIFEST_NAME
-    return _describe_bake(manifest) if manifest.is_file() else describe_source(path)
+    if manifest.is_file():
+        return _describe_bake(manifest)
+    return {
+        name: fact for name, fact in describe_source(path).items() if with_times or name != "times"
+    }

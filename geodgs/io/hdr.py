@@ -2,13 +2,21 @@
 
 import numpy as np
 
+from geodgs.io.colour import (
+    BT709,
+    BT2020,
+    OTHER_TRANSFERS,
+    WIDE_PRIMARIES,
+    Primaries,
+    sdr_to_srgb,
+    srgb_pixels,
+    to_bt709,
+)
+
 HDR_TRANSFERS = {16: "PQ", 18: "HLG"}  # by their ITU-T H.273 codes
 _WHITE_NITS = 203  # diffuse white, ITU-R BT.2408
 _KNEE = 0.6  # highlights roll off above this
 _LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
-_BT2020_TO_BT709 = np.array(
-    [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
-)
 
 
 def _pq_nits(signal: np.ndarray) -> np.ndarray:
@@ -23,13 +31,27 @@ def _hlg_nits(signal: np.ndarray) -> np.ndarray:
     return 1000 * scene * (scene @ _LUMINANCE)[..., None] ** 0.2
 
 
-def hdr_to_srgb(rgb16: np.ndarray, transfer: str) -> np.ndarray:
-    """(..., 3) uint16 with BT.2020 primaries, to uint8."""
+def hdr_to_srgb(rgb16: np.ndarray, transfer: str, primaries: Primaries = BT2020) -> np.ndarray:
+    """(..., 3) uint16 to uint8."""
     nits = (_pq_nits if transfer == "PQ" else _hlg_nits)(rgb16.astype(np.float32) / 65535)
-    linear = np.maximum(nits / _WHITE_NITS @ _BT2020_TO_BT709.T, 0)
+    linear = np.maximum(to_bt709(nits / _WHITE_NITS, primaries), 0)
     # All three channels share the roll-off, so that a bright sky keeps its hue.
     peak = np.maximum(linear.max(-1, keepdims=True), _KNEE)
     over = (peak - _KNEE) / (1 - _KNEE)
     linear *= (_KNEE + (1 - _KNEE) * over / (1 + over)) / peak
-    encoded = np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
-    return (encoded * 255).round().astype(np.uint8)
+    return srgb_pixels(linear)
+
+
+def needs_conversion(primaries: int, transfer: int) -> bool:
+    """Whether a picture with these ITU-T H.273 codes is other than sRGB."""
+    return primaries in WIDE_PRIMARIES or transfer in OTHER_TRANSFERS or transfer in HDR_TRANSFERS
+
+
+def tagged_to_srgb(rgba16: np.ndarray, primaries: int, transfer: int) -> np.ndarray:
+    """(height, width, 4) uint16, HDR or not, to uint8."""
+    if transfer in HDR_TRANSFERS:
+        gamut = BT709 if primaries == 1 else WIDE_PRIMARIES.get(primaries, BT2020)
+        rgb = hdr_to_srgb(rgba16[..., :3], HDR_TRANSFERS[transfer], gamut)
+    else:
+        rgb = sdr_to_srgb(rgba16[..., :3], primaries, transfer)
+    return np.dstack([rgb, (rgba16[..., 3] >> 8).astype(np.uint8)])

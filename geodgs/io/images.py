@@ -11,18 +11,28 @@ from unicodedata import normalize
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 from PIL.PngImagePlugin import PngInfo
+from pillow_heif import register_heif_opener
 
 from geodgs.errors import GeodgsError
+from geodgs.io import film_images
 from geodgs.io.files import atomic_path, is_on_another_computer
+from geodgs.io.hdr import needs_conversion, tagged_to_srgb
 from geodgs.limits import require_within
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".avif"}
+IMAGE_SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".jfif", ".jpe", ".webp", ".tif", ".tiff", ".bmp", ".avif"),
+    *(".heic", ".heif", ".hif", ".exr", ".dpx"),
+}
+# These are TIFF files too, but the picture that Pillow finds in them is a thumbnail.
+_CAMERA_RAW = {".dng", ".cr2", ".nef", ".nrw", ".arw", ".pef", ".srw", ".3fr", ".iiq"}
 # Pillow goes by content, and would run Ghostscript on a PostScript file that is named .png.
-_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "AVIF")
+_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "AVIF", "EXR", "DPX", "HEIF")
 _SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 _QUARTER_TURNS = {8: 1, 3: 2, 6: 3}
 
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our own limit applies
+film_images.register()
+register_heif_opener()
 
 
 @contextmanager
@@ -34,7 +44,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except FileNotFoundError as error:
         raise GeodgsError(f"the image {path} is missing") from error
     except (
+        EOFError,
         OSError,
+        RuntimeError,
         SyntaxError,
         ValueError,
         Image.DecompressionBombError,
@@ -79,6 +91,10 @@ def read_rgba(path: Path, width: int, height: int) -> np.ndarray:
             ImageCms.profileToProfile(
                 rgba, ImageCms.getOpenProfile(BytesIO(profile)), srgb, inPlace=True
             )
+        elif tags := stored.info.get("nclx_profile"):
+            codes = tags["color_primaries"], tags["transfer_characteristics"]
+            if needs_conversion(*codes):
+                return tagged_to_srgb(np.asarray(rgba, np.uint16) * 257, *codes)
         return np.asarray(rgba)
 
 
@@ -95,11 +111,27 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
+def numbered_name(path: Path) -> str:
+    """The name in lower case, less its suffix unless that is a frame number, as in take.0001."""
+    return (path.name if path.suffix[1:].isdigit() else path.stem).casefold()
+
+
+def _is_image(path: Path) -> bool:
+    try:
+        with _opened(path):
+            return path.suffix.lower() not in _CAMERA_RAW
+    except GeodgsError:
+        return False
+
+
 def list_images(folder: Path) -> list[Path]:
-    """In natural order, without the hidden files that file managers leave."""
-    paths = (p for p in folder.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and p.is_file())
-    visible = (path for path in paths if not path.name.startswith("."))
-    return sorted(visible, key=lambda path: natural_order(path.name))
+    """In natural order, without the hidden files that file managers leave.
+
+    Where no file is named as an image, their content tells.
+    """
+    files = [path for path in folder.iterdir() if not path.name.startswith(".") and path.is_file()]
+    named = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+    return sorted(named or filter(_is_image, files), key=lambda path: natural_order(path.name))
 
 
 def listed_path(folder: Path, name: str) -> Path:

@@ -4,8 +4,7 @@ from PIL import ExifTags, Image, ImageCms
 from synthetic_footage import numbered, write_cameras, write_images
 
 from geodgs.capture import Selection, describe_source, load_capture
-from geodgs.capture.footage.clip import open_images
-from geodgs.capture.masks import find_masks, read_mask
+from geodgs.capture.footage.sequence import open_images
 from geodgs.errors import GeodgsError
 from geodgs.io.images import read_rgba
 
@@ -27,7 +26,9 @@ def test_a_gap_in_unpadded_numbers_is_named_and_keeps_its_time(tmp_path, caplog)
 
 
 def test_regular_steps_are_not_gaps(tmp_path, caplog):
-    clip = open_images(write_images(tmp_path, numbered(4), [f"{n}.png" for n in (0, 5, 10, 15)]))
+    clip = open_images(
+        write_images(tmp_path, numbered(4), [f"{n}.png" for n in (0, 5, 10, 15)]), 30
+    )
     assert clip.times == pytest.approx(np.arange(4) / 30)
     assert not caplog.text
 
@@ -87,48 +88,3 @@ def test_the_folder_above_the_frames_gets_a_hint(tmp_path):
     write_images(tmp_path / "frames", numbered(2))
     with pytest.raises(GeodgsError, match=r"did you mean .*frames"):
         load_capture(tmp_path)
-
-
-def _masks():
-    half = np.zeros((48, 64), np.uint8)
-    half[:, :32] = 1
-    palette = Image.fromarray(half).convert("P")
-    palette.putpalette([0, 0, 0, 128, 0, 0])
-    return {
-        "grey": Image.fromarray(half * 255),
-        "one bit": Image.fromarray(half > 0),
-        "labels": Image.fromarray(half),
-        "palette": palette,
-        "cut-out": Image.fromarray(np.dstack([half * 0] * 3 + [half * 255])),
-    }
-
-
-@pytest.mark.parametrize("kind", _masks())
-def test_every_kind_of_mask_marks_the_subject(tmp_path, kind):
-    _masks()[kind].save(tmp_path / "m.png")
-    assert read_mask(tmp_path / "m.png", 4, 3).tolist() == [[255, 255, 0, 0]] * 3
-
-
-@pytest.mark.parametrize(
-    ("files", "names", "expected"),
-    [
-        (["a.png", "b.png", "c.png"], ["a.jpg", "c.jpg", "b.jpg"], ["c.png", "b.png"]),
-        (["b.jpg.png", "c.jpg.png"], ["a.jpg", "b.jpg", "c.jpg"], ["b.jpg.png", "c.jpg.png"]),
-        (["m1.png", "m2.png", "m10.png"], None, ["m2.png", "m10.png"]),
-        (["m8.png", "m9.png"], None, ["m8.png", "m9.png"]),
-        (["1.png", "2.png", "3.png"], ["0.jpg", "1.jpg", "2.jpg"], ["2.png", "3.png"]),
-    ],
-)
-def test_masks_are_matched_by_name_or_by_order(tmp_path, files, names, expected):
-    write_images(tmp_path, numbered(len(files)), files)
-    assert [path.name for path in find_masks(tmp_path, 3, range(1, 3), names)] == expected
-
-
-def test_masks_that_do_not_fit_are_named(tmp_path):
-    write_images(tmp_path, numbered(2), ["a.png", "b.png"])
-    with pytest.raises(GeodgsError, match=r"no mask for c\.jpg"):
-        find_masks(tmp_path, 3, range(3), ["a.jpg", "b.jpg", "c.jpg"])
-    with pytest.raises(GeodgsError, match="2 masks for 5 frames"):
-        find_masks(tmp_path, 5, range(5), None)
-    with pytest.raises(GeodgsError, match="not the shape of its frame"):
-        read_mask(tmp_path / "a.png", 48, 64)

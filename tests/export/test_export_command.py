@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,15 @@ def export(monkeypatch, capsys, tmp_path):
 
     monkeypatch.chdir(tmp_path)
     return run
+
+
+@pytest.mark.parametrize("name", ["run", "bake-usd"])
+def test_info_needs_no_torch(name):
+    folder = Path(__file__).parents[1] / "fixtures" / name
+    command = [sys.executable, "-X", "importtime", "-m", "geodgs", "info", folder, "--json"]
+    done = subprocess.run(command, capture_output=True, check=True, text=True)
+    assert json.loads(done.stdout)["gaussians"] > 0
+    assert "torch" not in done.stderr.split()
 
 
 def test_the_newest_run_is_the_default_and_a_long_range_is_clamped(export, tiny_run, tmp_path):

@@ -1,18 +1,19 @@
-"""Footage without cameras, and the kind of it that is a folder of images."""
+"""Footage without cameras, and the frame numbers that the names of its files give."""
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from geodgs.errors import GeodgsError
-from geodgs.io.images import image_size, list_images, natural_order, read_rgba
+from geodgs.io.images import natural_order, numbered_name
 
 DEFAULT_FPS = 30.0  # for sources that state no rate
+_SPARSEST = 4  # frame numbers from one picture to the next, as a rule
+_LONGEST_GAP = 300  # frames
 _log = logging.getLogger(__name__)
 
 
@@ -24,7 +25,7 @@ class Clip:
     # (rising frame indices, size) -> upright sRGB RGBA pictures, one at a time
     stream: Callable[[Sequence[int], tuple[int, int]], Iterator[np.ndarray]]
     names: list[str] | None = None  # of the frames' files
-    details: dict[str, object] = field(default_factory=dict)
+    details: Mapping[str, object] = field(default_factory=dict)
 
 
 def spans(numbers: Sequence[int], step: int = 1) -> list[range]:
@@ -40,19 +41,26 @@ def name_spans(runs: Sequence[range]) -> str:
 
 def _ticks(paths: list[Path]) -> list[int]:
     """Each image's place in time, which leaves room for the frames that the numbering skips."""
-    found = [re.fullmatch(r"(.*?)(\d+)(\D*)", path.stem.casefold()) for path in paths]
-    if len(paths) > 2 and len({match and (match[1], match[3]) for match in found}) == 1:
-        numbers = [int(match[2]) for match in found if match]
-        steps = np.diff(numbers)
-        step = int(steps.min()) if numbers else 0
-        if step and np.median(steps) == step and not (steps % step).any():
-            gaps = [range(a + step, b, step) for a, b in pairwise(numbers) if b - a > step]
-            if gaps:
-                _log.warning("the numbering in %s skips %s", paths[0].parent, name_spans(gaps))
-            # A long break is a renumbering or a counter's wrap, more likely than lost frames.
-            steps = np.where(steps > step * len(paths), 1, steps // step)
-            return [0, *np.cumsum(steps).tolist()]
-    return list(range(len(paths)))
+    found = [re.fullmatch(r"(.*?)(\d{1,18})(\D*)", numbered_name(path)) for path in paths]
+    numbers = [int(match[2]) for match in found if match]
+    is_numbered = len({match and (match[1], match[3]) for match in found}) == 1 and len(numbers) > 2
+    if not is_numbered or (steps := np.diff(numbers)).min() <= 0:
+        return list(range(len(paths)))
+    folder, step = paths[0].parent, int(np.gcd.reduce(steps))
+    if (usual := np.quantile(steps, 0.5, method="lower")) > _SPARSEST * step:  # a clock's readings
+        frames = np.rint(steps / usual).clip(min=1).astype(int)
+        if np.abs(steps / usual - frames).max() > 0.3:
+            _log.warning("the numbers in %s are irregular, so they are taken as an order", folder)
+            return list(range(len(paths)))
+    else:
+        frames = steps // step
+        if gaps := [range(a + step, b, step) for a, b in pairwise(numbers) if b - a > step]:
+            _log.warning("the numbering in %s skips %s", folder, name_spans(gaps))
+    # A long break is a renumbering or a counter's wrap, more likely than lost frames.
+    is_break = frames > max(len(paths), _LONGEST_GAP)
+    if is_break.any():
+        _log.warning("%s is taken to follow at once", paths[is_break.argmax() + 1])
+    return [0, *np.cumsum(np.where(is_break, 1, frames)).tolist()]
 
 
 def ticks_by_name(paths: list[Path]) -> list[int]:
@@ -61,20 +69,3 @@ def ticks_by_name(paths: list[Path]) -> list[int]:
     names = sorted(named, key=natural_order)
     ticks = dict(zip(names, _ticks([named[name] for name in names]), strict=True))
     return [ticks[path.name] for path in paths]
-
-
-def open_images(folder: Path) -> Clip:
-    paths = list_images(folder)
-    size = image_size(paths[0])
-    for path in paths[1:]:
-        if (other := image_size(path)) != size:
-            raise GeodgsError(
-                f"the images differ in size: {paths[0].name} is {size[0]}x{size[1]} and {path} is "
-                f"{other[0]}x{other[1]}; keep one clip's frames in the folder"
-            )
-
-    def stream(indices: Sequence[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
-        return (read_rgba(paths[i], *size) for i in indices)
-
-    times = [tick / DEFAULT_FPS for tick in ticks_by_name(paths)]
-    return Clip(size, times, DEFAULT_FPS, stream, [path.name for path in paths])

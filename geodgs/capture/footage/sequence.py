@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from geodgs.capture.footage.clip import DEFAULT_FPS, Clip, ticks_by_name
+from geodgs.capture.footage.series import choose_series
 from geodgs.errors import GeodgsError
-from geodgs.io.images import image_size, list_images, read_rgba
+from geodgs.io.images import image_size, read_rgba
 
 _log = logging.getLogger(__name__)
 
 
 def open_images(folder: Path, fps: float | None = None) -> Clip:
-    paths = list_images(folder)
+    paths = choose_series(folder)
     size = image_size(paths[0])
     for path in paths[1:]:
         if (other := image_size(path)) != size:
@@ -30,4 +31,6 @@ def open_images(folder: Path, fps: float | None = None) -> Clip:
         _log.warning("images state no frame rate, so %g is assumed: --fps sets it", DEFAULT_FPS)
     rate = fps or DEFAULT_FPS
     times = [tick / rate for tick in ticks_by_name(paths)]
-    return Clip(size, times, rate, stream, [path.name for path in paths])
+    names = [path.name for path in paths]
+    details = {"first_image": names[0], "last_image": names[-1], "fps_assumed": fps is None}
+    return Clip(size, times, rate, stream, names, details)
