@@ -20,10 +20,12 @@ def _place(times: np.ndarray, fps: float) -> tuple[FrameGrid, np.ndarray]:
     late = times * fps - order
     if np.ptp(late) < _JITTER:
         return FrameGrid(fps, order.tolist()), np.zeros(len(times))
+    from scipy.optimize import isotonic_regression
+
     if abs(phase := np.exp(2j * np.pi * late).mean()) > 0.5:  # the first frame jitters too
         late -= np.angle(phase) / (2 * np.pi)
     # The count of empty places never falls, so frames that crowd each other share the error.
-    empty = np.rint((np.maximum.accumulate(late) + np.minimum.accumulate(late[::-1])[::-1]) / 2)
+    empty = np.rint(isotonic_regression(late).x)
     return FrameGrid(fps, (order + empty - empty[0]).astype(int).tolist()), abs(late - empty)
 
 
@@ -50,8 +52,12 @@ def fit_grid(times: Sequence[float], fps: float) -> FrameGrid:
     trials = [_place(seconds, rate) for rate in rates]
     # First a grid that the frames were made on, then the coarsest that has room for them.
     coarsest_first = [trials[0], *sorted(trials[1:], key=lambda trial: trial[0].fps)]
+    steps = np.diff(seconds, prepend=-np.inf, append=np.inf)
+    # Two frames at nearly one time would raise the whole clip's rate, to no one's gain.
+    has_room = np.minimum(steps[1:], steps[:-1]) * _FINEST > seconds[-1] / len(seconds)
     for choices, tolerance in (trials[: 1 - _FINEST], 0.2), (coarsest_first, 0.501):
         for grid, errors in choices:
-            if errors.max() < 1 and np.quantile(errors, 0.95, method="higher") < tolerance:
+            usual = np.quantile(errors * has_room, 0.95, method="higher")
+            if usual < tolerance and errors.max() < 1.1:
                 return grid
     return min(trials, key=lambda trial: trial[1].max() / trial[0].fps)[0]

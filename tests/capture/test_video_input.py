@@ -287,6 +287,7 @@ def test_phone_files_decode_upright_at_their_own_times(shared_data, name, frames
     with av.open(str(path)) as container:
         times = [frame.time for frame in container.decode(video=0)]
     assert open_video(path).times == pytest.approx(times, abs=1e-4)
+    assert found["fps"] == pytest.approx(60 if "60" in name else 30, abs=0.1)
     pictures = decode(path, size=(90, 160))
     assert len(pictures) == frames
     assert 50 < pictures[-1][..., :3].mean() < 200

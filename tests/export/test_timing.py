@@ -46,7 +46,8 @@ def test_a_change_of_rate_takes_the_higher_one(stated):
     assert fit_grid(np.round(np.divide(places, 30), 3), stated) == (30, places)
 
 
-def test_one_early_frame_does_not_raise_the_rate():
+def test_one_early_or_late_frame_does_not_raise_the_rate():
+    assert fit_grid([0, 0.0666, 0.0667, 0.1, 0.1333], 30) == (30, [0, 1, 2, 3, 4])
     times = np.insert(np.delete(np.arange(100.0), 51), 51, 50.2) / 30
     assert fit_grid(times, 30) == (30, list(range(100)))
 

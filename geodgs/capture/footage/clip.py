@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -25,7 +25,7 @@ class Clip:
     # (rising frame indices, size) -> upright sRGB RGBA pictures, one at a time
     stream: Callable[[Sequence[int], tuple[int, int]], Iterator[np.ndarray]]
     names: list[str] | None = None  # of the frames' files
-    details: Mapping[str, object] = field(default_factory=dict)
+    details: dict[str, object] = field(default_factory=dict)
 
 
 def spans(numbers: Sequence[int], step: int = 1) -> list[range]:

@@ -32,5 +32,5 @@ def open_images(folder: Path, fps: float | None = None) -> Clip:
     rate = fps or DEFAULT_FPS
     times = [tick / rate for tick in ticks_by_name(paths)]
     names = [path.name for path in paths]
-    details = {"first_image": names[0], "last_image": names[-1], "fps_assumed": fps is None}
-    return Clip(size, times, rate, stream, names, details)
+    details: dict[str, object] = {"first_image": names[0], "last_image": names[-1]}
+    return Clip(size, times, rate, stream, names, details | {"fps_assumed": fps is None})

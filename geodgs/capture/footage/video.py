@@ -104,8 +104,8 @@ def _stream(
 
 def _rate(times: list[float], stated: float) -> float:
     """A container may state the rate of its clock, which is far above that of its frames."""
-    if len(times) > 1 and stated * (short := np.quantile(np.diff(times), 0.1)) > 1.5:
-        stated /= round(stated * short)
+    if len(times) > 1 and stated * (usual := np.median(np.diff(times))) > 1.5:
+        stated /= round(stated * usual)
     return fit_grid(times, stated).fps
 
 
@@ -125,7 +125,7 @@ def open_video(path: Path) -> Clip:
         times = [float((stamp - stamps[0]) * (stream.time_base or 1)) for stamp in stamps]
         size = round(first.width * (stream.sample_aspect_ratio or 1)), first.height
         fps = _rate(times, float(stream.guessed_rate or DEFAULT_FPS))
-        details = {
+        details: dict[str, object] = {
             "codec": stream.codec_context.name,
             "rotation": first.rotation,
             "hdr": HDR_TRANSFERS.get(ColourTags.of(first).filled_from(tags).transfer),
