@@ -90,12 +90,11 @@ def find_masks(
     return list(owners)
 
 
-def read_mask(path: Path, width: int, height: int, levels: Levels | None = None) -> np.ndarray:
+def _read_mask(path: Path, levels: Levels, width: int, height: int) -> np.ndarray:
     values = read_values(path)
     rows, columns = values.shape
     if abs(columns * height / (rows * width) - 1) > 0.02 + 1 / min(width, height):
         raise GeodgsError(f"the mask {path} is {columns}x{rows}, not the shape of its frame")
-    levels = levels or common_levels([survey(path)])
     return resized(levels.subject(path, values), (width, height))
 
 
@@ -123,4 +122,4 @@ def open_masks(paths: Sequence[Path]) -> list[Decoder]:
             "frames, mend them, or leave them out with --frames",
             *(len(empty), len(paths), folder, empty[0].name),
         )
-    return [partial(read_mask, path, levels=levels) for path in paths]
+    return [partial(_read_mask, path, levels) for path in paths]
