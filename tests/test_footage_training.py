@@ -44,8 +44,8 @@ def train_on(monkeypatch, tmp_path, toy_dataset):
     """Trains a run on a capture that is already in memory, and returns it with its test PSNR."""
 
     def train(capture, name="run", steps=300, **settings):
-        for module in "train.api", "evaluate.scores":
-            monkeypatch.setattr(f"geodgs.{module}.load_capture", lambda *_: capture)
+        for module in "train.launch", "run.inputs":
+            monkeypatch.setattr(f"geodgs.{module}.load_dataset", lambda *_: capture)
         settings = SMALL | {"budget": 4000} | settings
         train_run(toy_dataset, tmp_path / name, preset="draft", steps=steps, settings=settings)
         run = load_run(tmp_path / name, "cpu")
