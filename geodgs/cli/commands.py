@@ -174,7 +174,7 @@ def info(
     with console():
         from geodgs.cli.info import describe
 
-        _show(describe(path), as_json)
+        _show(describe(path, with_times=as_json), as_json)
 
 
 @app.command()
