@@ -98,6 +98,6 @@ def test_the_proxy_is_built_from_the_splats_that_show(tmp_path):
     for index in 0, 4:
         ball = trimesh.load(tmp_path / "b" / "proxy" / f"subject_000{index}.ply")
         radii = np.linalg.norm(ball.vertices - ball_centre(index), axis=1)
-        assert np.abs(radii - RADIUS).max() < 0.1
-        assert ball.is_watertight and 1 < ball.volume / (4 / 3 * np.pi * RADIUS**3) < 1.7
+        assert np.abs(radii - RADIUS).max() < 0.07
+        assert ball.is_watertight and 1 < ball.volume / (4 / 3 * np.pi * RADIUS**3) < 1.4
     assert b"element vertex 0\n" in (tmp_path / "b" / "proxy" / "subject_0002.ply").read_bytes()

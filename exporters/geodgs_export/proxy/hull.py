@@ -13,7 +13,7 @@ from geodgs_export.proxy.surface import Space
 _VOXEL = 0.01  # subject distances
 _MOST_VOXELS, _MOST_SPLATS = 150_000, 30_000
 _FAINTEST = 0.02  # opacity
-_BLUR, _MARGIN = 1.0, 3  # voxels
+_BLUR, _SWELLING, _MARGIN = 1.0, 0.7, 3  # voxels; the blur swells every shape
 _LEVEL = 0.3  # a sheet that just covers its voxels reaches 0.4 when blurred
 _MOST_COVER = 2  # so that a dense spot does not swell
 
@@ -55,5 +55,6 @@ def find_hull(splats: Splats, space: Space) -> trimesh.Trimesh:
     field[regions > 1] = 1  # hollows, which only region 1, the outside, is not
     if field.max() <= _LEVEL:
         return trimesh.Trimesh()
-    vertices, faces, *_ = marching_cubes(field, _LEVEL, gradient_direction="ascent")
+    vertices, faces, outward, _ = marching_cubes(field, _LEVEL, gradient_direction="ascent")
+    vertices -= _SWELLING * outward
     return trimesh.Trimesh(space.expand(voxel * (vertices + first - 1))[0], faces, process=False)
