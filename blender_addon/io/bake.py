@@ -11,7 +11,7 @@ from ..errors import Problem
 from .numbered import Files
 
 MANIFEST_NAME = "manifest.json"
-NEWEST_VERSION = 1
+NEWEST_VERSION = 2
 # Blender keeps frames and node values in float32, which counts exactly up to here.
 MAX_FRAME_INDEX = 2**24
 FLOAT32_MAX = 3.4e38
@@ -43,6 +43,7 @@ class Camera:
 class Frame:
     index: int
     source_index: int
+    time: float | None = None  # seconds into the footage
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Layer:
     name: str
     files: Files
     motion_prim: str | None = None  # in the bake's USD file
+    has_lifespans: bool = False  # splats come and go, and a new one takes a spent one's row
+    is_flat: bool = False  # 2D Gaussian splatting's discs, which have two scales
 
     @property
     def moves(self) -> bool:
@@ -77,6 +80,10 @@ class Bake:
     def length(self) -> int:
         """In frames, gaps included."""
         return self.frames[-1].index - self.frames[0].index + 1
+
+    @property
+    def skips_footage(self) -> bool:
+        return any(abs(b.source_index - a.source_index) > 1 for a, b in pairwise(self.frames))
 
     def path(self, files: Files) -> Path:
         """The first frame's file."""
@@ -117,10 +124,7 @@ def _parse_bake(manifest: dict[str, Any], path: Path) -> Bake:
         up=_choice(_field(manifest, "axes", dict), "up", "+Z", "+Y", "-Y"),
         sh_degree=_integer(manifest, "sh_degree", lowest=0, highest=3),
         layers=tuple(map(_parse_layer, _entries(manifest, "layers"))),
-        frames=tuple(
-            Frame(_integer(entry, "index", lowest=0), _integer(entry, "source_index", lowest=0))
-            for entry in frames
-        ),
+        frames=tuple(map(_parse_frame, frames)),
         cameras=tuple(parse_camera(_field(entry, "camera", dict)) for entry in frames),
         fps=_positive(manifest, "fps"),
         blending=_choice(manifest, "blending", "linear", "srgb"),
@@ -157,10 +161,15 @@ def parse_camera(entry: object) -> Camera:
     )
 
 
+def _parse_frame(entry: Any) -> Frame:
+    index, source_index = (_integer(entry, key, lowest=0) for key in ("index", "source_index"))
+    return Frame(index, source_index, _number(entry, "time") if "time" in entry else None)
+
+
 def _parse_layer(entry: Any) -> Layer:
     files = _parse_files(_text(entry, "files"))
     motion_prim = _text(entry, "motion_prim") if entry.get("motion_prim") else None
-    return Layer(_text(entry, "name"), files, motion_prim)
+    return Layer(_text(entry, "name"), files, motion_prim, bool(entry.get("lifespans")))
 
 
 def _parse_files(text: object) -> Files:

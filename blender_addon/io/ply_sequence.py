@@ -8,7 +8,7 @@ from .bake import MAX_FRAME_INDEX, Bake, Frame, Layer
 from .numbered import find_sequence
 
 _HEADER_LIMIT = 65536
-_NEEDED = ("x", "f_dc_0", "opacity", "scale_0", "scale_1", "scale_2", "rot_0")
+_NEEDED = ("x", "f_dc_0", "opacity", "scale_0", "scale_1", "rot_0")
 _DEGREES = {0: 0, 9: 1, 24: 2, 45: 3}
 
 
@@ -17,20 +17,24 @@ def read_ply_sequence(path: Path) -> Bake:
     files, numbers = find_sequence(path)
     if numbers[-1] > MAX_FRAME_INDEX:
         raise Problem(f"Blender counts frames up to {MAX_FRAME_INDEX}: renumber {path.name}")
-    degrees = {_sh_degree(path.with_name(files.name(number))) for number in numbers}
+    headers = [_read_header(path.with_name(files.name(number))) for number in numbers]
+    degrees, scale_counts = map(set, zip(*headers, strict=True))
     if len(degrees) > 1:
         raise Problem(f"The files beside {path.name} differ in their spherical harmonics degree")
+    if len(scale_counts) > 1:
+        raise Problem(f"Some files beside {path.name} have two scales, and others three")
     return Bake(
         anchor=path.with_name(files.name(numbers[0])),
         name=files.prefix.removesuffix(".ply").strip("_-. ") or path.parent.name,
         up="-Y",  # COLMAP's axes, which most trainers keep
         sh_degree=degrees.pop(),
-        layers=(Layer("splats", files),),
+        layers=(Layer("splats", files, is_flat=scale_counts == {2}),),
         frames=tuple(Frame(number, number) for number in numbers),
     )
 
 
-def _sh_degree(path: Path) -> int:
+def _read_header(path: Path) -> tuple[int, int]:
+    """The SH degree, and the number of scales."""
     with path.open("rb") as file:
         header, end, _ = file.read(_HEADER_LIMIT).partition(b"end_header")
     if not (header.startswith(b"ply") and end):
@@ -43,4 +47,4 @@ def _sh_degree(path: Path) -> int:
     rest = sum(name.startswith("f_rest_") for name in names)
     if rest not in _DEGREES:
         raise Problem(f"{path} has {rest} f_rest properties, which is no SH degree up to 3")
-    return _DEGREES[rest]
+    return _DEGREES[rest], 3 if "scale_2" in names else 2

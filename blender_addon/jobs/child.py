@@ -6,6 +6,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import IO, Any
 from ..errors import Problem
 
 Command = Sequence[str | Path]
+_LAST_OUTPUT_SECONDS = 2
 
 
 def module_command(python: Path, module: str, *arguments: str | Path) -> Command:
@@ -27,9 +29,8 @@ class Child:
     def __init__(
         self, command: Command, listens: bool = False, variables: Mapping[str, str] | None = None
     ) -> None:
-        flags = 0
-        if sys.platform == "win32":
-            flags = subprocess.CREATE_NO_WINDOW | subprocess.BELOW_NORMAL_PRIORITY_CLASS
+        # At normal priority: Windows may move a lower one to the efficiency cores.
+        flags = subprocess.CREATE_NO_WINDOW if sys.platform == "win32" else 0
         try:
             self.process = subprocess.Popen(
                 command,
@@ -42,6 +43,7 @@ class Child:
         except OSError as error:
             raise Problem(f"Cannot start {command[0]}: {error.strerror}") from error
         self._listens = listens
+        self._exit_time: float | None = None
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._readers = [
             threading.Thread(target=self._read, args=(stream,), daemon=True)
@@ -58,7 +60,12 @@ class Child:
     @property
     def has_ended(self) -> bool:
         """Once true, `new_lines` gives the last of the output."""
-        return self.process.poll() is not None and not any(r.is_alive() for r in self._readers)
+        if self.process.poll() is None:
+            return False
+        self._exit_time = self._exit_time or time.monotonic()
+        # A process that the command started can outlive it, and keep its pipes open.
+        is_overdue = time.monotonic() - self._exit_time > _LAST_OUTPUT_SECONDS
+        return is_overdue or not any(reader.is_alive() for reader in self._readers)
 
     def new_lines(self) -> Iterator[str]:
         while not self._lines.empty():

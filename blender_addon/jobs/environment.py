@@ -4,7 +4,9 @@ import hashlib
 import os
 import re
 import shutil
+import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path, PurePosixPath
 
@@ -12,13 +14,13 @@ import bpy
 
 from ..errors import Problem
 from ..extension import preferences, user_folder
-from . import monitor
-from .child import Command, module_command, parse_json_line
+from . import monitor, requirements, trainer_folder
+from .child import module_command, parse_json_line
 from .job import Job, Steps
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
 _PYTHON = Path("Scripts/python.exe" if os.name == "nt" else "bin/python")
-_PYTHON_VERSION = "3.14"
+_ENVIRONMENT, _RECEIPT = "environment", "installed"
 
 
 def trainer_python() -> Path | None:
@@ -29,45 +31,54 @@ def trainer_python() -> Path | None:
         if not path.is_dir():
             return path
         return path / "python.exe" if (path / "python.exe").exists() else path / _PYTHON  # conda
-    receipt = _private() / "installed"
-    is_ready = receipt.is_file() and receipt.read_text() == _trainer_digest()
-    return _private() / "environment" / _PYTHON if is_ready else None
+    folder = private_folder()
+    if folder and (folder / _RECEIPT).is_file():
+        is_current = (folder / _RECEIPT).read_text() == _trainer_digest()
+        return folder / _ENVIRONMENT / _PYTHON if is_current else None
+    return None
+
+
+def private_folder() -> Path | None:
+    """What Set Up Trainer has made, if anything."""
+    folder = trainer_folder.find(user_folder())
+    return folder if folder and folder.is_dir() else None
 
 
 def why_no_set_up() -> str | None:
     if not (_wheel("geodgs") and _wheel("uv")):
         return "This copy of the add-on carries no trainer: choose an environment in Preferences"
+    if reason := requirements.unmet():
+        return reason
     if not bpy.app.online_access:
         return "Set-up downloads PyTorch: turn on Allow Online Access in Preferences > System"
     return None
 
 
 def set_up(job: Job) -> Steps:
-    folder, trainer = _private(), _wheel("geodgs")
+    folder, trainer = trainer_folder.make(user_folder()), _wheel("geodgs")
     assert trainer
-    uv, environment = _unpack_uv(folder), folder / "environment"
-    (folder / "installed").unlink(missing_ok=True)
+    uv, environment = _unpack_uv(folder), folder / _ENVIRONMENT
+    (folder / _RECEIPT).unlink(missing_ok=True)
+    backend = preferences().torch_backend
     variables = {
-        "UV_PYTHON": os.environ.get("UV_PYTHON", _PYTHON_VERSION),
+        "UV_PYTHON": os.environ.get("UV_PYTHON", (BUNDLED / "python-version").read_text().strip()),
         "UV_PYTHON_INSTALL_DIR": str(folder / "python"),
         "UV_CACHE_DIR": str(folder / "downloads"),
         "NO_COLOR": "1",
     }
     job.begin("Getting Python")
-    create: Command = [uv, "venv", "--no-project", "--clear", environment]
+    create: list[str | Path] = [uv, "venv", "--no-project", "--clear", environment]
+    if sys.platform == "win32" and backend == "auto" and "UV_PYTHON" not in os.environ:
+        # Triton compiles against Python's own files, so they too must be under an ASCII path.
+        create.append("--managed-python")
     yield from job.run("Set-up", create, variables=variables)
 
     job.begin("Choosing packages")
     extra = "[gpu]" if shutil.which("nvidia-smi") else ""
-    backend = preferences().torch_backend
-    install: list[str | Path] = [
-        uv,
-        "pip",
-        "install",
-        "--python",
-        environment / _PYTHON,
-        "--compile-bytecode",
-    ]
+    install: list[str | Path] = [uv, "pip", "install", "--python", environment / _PYTHON]
+    # By a bare name, since uv splits this option's value at spaces.
+    install += ["--directory", BUNDLED, "--constraints=constraints.txt"]
+    install += ["--only-binary=:all:", "--compile-bytecode"]
     install += [] if backend == "index" else ["--torch-backend", backend]
     install += [f"geodgs{extra} @ {trainer.as_uri()}"]
     yield from job.run("Set-up", install, variables=variables, on_line=_Downloads(job).follow)
@@ -81,10 +92,29 @@ def set_up(job: Job) -> Steps:
         verdict = next(filter(None, map(parse_json_line, lines)), {})
         if "problem" not in verdict:  # otherwise it is installed, and the panel shows the problem
             raise failure
+    job.begin("Getting the model that finds the subject")
+    fetch = module_command(environment / _PYTHON, "geodgs", "mask", "--fetch", "--progress=json")
+    try:
+        yield from job.run("The model's download", fetch)
+    except Problem as failure:  # training tries again, and can do without
+        job.remarks.append(str(failure))
     shutil.rmtree(folder / "downloads", ignore_errors=True)  # kept until now, for a retry
-    (folder / "installed").write_text(_trainer_digest())
+    (folder / _RECEIPT).write_text(_trainer_digest())
     monitor.forget_answers("doctor")
     job.message = "The trainer is ready"
+
+
+def remove(job: Job) -> Steps:
+    folder = private_folder()
+    assert folder
+    job.begin("Removing the trainer")
+    (folder / _RECEIPT).unlink(missing_ok=True)
+    with ThreadPoolExecutor(1) as pool:  # tens of thousands of files
+        removal = pool.submit(shutil.rmtree, folder)
+        while not removal.done():
+            yield
+    removal.result()
+    job.message = "The trainer was removed"
 
 
 class _Downloads:
@@ -106,10 +136,6 @@ class _Downloads:
             self._job.begin(f"Downloading {total:,.0f} MB", self._done / total)
 
 
-def _private() -> Path:
-    return user_folder() / "trainer"
-
-
 def _wheel(name: str) -> Path | None:
     return next(BUNDLED.glob(f"{name}-*.whl"), None)
 
@@ -123,7 +149,6 @@ def _trainer_digest() -> str:
 def _unpack_uv(folder: Path) -> Path:
     """Only the program is wanted, so the wheel is never installed into Blender's Python."""
     program = folder / ("uv.exe" if os.name == "nt" else "uv")
-    folder.mkdir(exist_ok=True)
     with zipfile.ZipFile(str(_wheel("uv"))) as wheel:
         [member] = (
             n for n in wheel.namelist() if PurePosixPath(n).match(f"scripts/{program.name}")

@@ -13,6 +13,7 @@ from .child import Child, Command, parse_json_line
 Steps = Generator[None, None, None]
 _STAGES = {
     "decode": "Reading the footage",
+    "masks": "Masking the subject",
     "features": "Finding features",
     "match": "Matching features",
     "solve": "Solving the camera",

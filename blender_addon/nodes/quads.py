@@ -8,7 +8,8 @@ import math
 
 import bpy
 
-from .tree import GeometryTree, Socket, Tree, choose
+from .splats import decode_opacity
+from .tree import GeometryTree, Socket, Tree
 
 _SH_DC = 0.5 / math.sqrt(math.pi)
 _FAINTEST = 1 / 255
@@ -38,8 +39,7 @@ def new_quads_group(sh_degree: int) -> bpy.types.NodeTree:
     eye = tree.feed(camera, tree.call("GeometryNodeInputActiveCamera"))["Location"]
     position = tree.call("GeometryNodeInputPosition")
     sight = tree.vector("NORMALIZE", tree.vector("SUBTRACT", position, eye))
-    odds = tree.math("EXPONENT", tree.math("MULTIPLY", tree.read("opacity"), -1))
-    opacity = tree.math("DIVIDE", 1, tree.math("ADD", odds, 1))
+    opacity = decode_opacity(tree)
     log_ratio = tree.math("LOGARITHM", tree.math("DIVIDE", opacity, _FAINTEST), math.e)
     reach = tree.math("SQRT", tree.math("MULTIPLY", log_ratio, 2))  # in sigmas
 
@@ -59,8 +59,8 @@ def new_quads_group(sh_degree: int) -> bpy.types.NodeTree:
         tree.call("FunctionNodeCombineTransform", None, facing, reach),
     )
     points = tree.store(points, "placement", placement, "FLOAT4X4")
-    for spent in "f_*", "rot*", "scale*", "opacity":  # or each would be copied to four corners
-        points = _without(tree, points, spent)
+    # Or each would be copied to four corners.
+    points = tree.without(points, "f_*", "rot*", "scale*", "opacity")
 
     quad = tree.call("GeometryNodeMeshGrid", 2, 2, 2, 2)
     quad = tree.store(quad, "splat_corner", position, "FLOAT_VECTOR")
@@ -68,15 +68,8 @@ def new_quads_group(sh_degree: int) -> bpy.types.NodeTree:
     quads = tree.call("GeometryNodeInstanceOnPoints", points, None, quad)
     placement = tree.read("placement", "FLOAT4X4")
     quads = tree.call("GeometryNodeSetInstanceTransform", quads, None, placement)
-    quads = _without(tree, quads, "placement")
+    quads = tree.without(quads, "placement")
     return tree.finish(tree.call("GeometryNodeRealizeInstances", quads))
-
-
-def _without(tree: GeometryTree, geometry: Socket, pattern: str) -> Socket:
-    node = tree.node("GeometryNodeRemoveAttribute")
-    choose(node, {"Pattern Mode": "Wildcard"}, pattern_mode="WILDCARD")
-    node.inputs["Name"].default_value = pattern
-    return tree.feed(node, geometry)[0]
 
 
 def _colour(tree: GeometryTree, sight: Socket, sh_degree: int) -> Socket:

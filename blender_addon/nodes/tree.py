@@ -79,6 +79,15 @@ class GeometryTree(Tree):
         """Only the chosen geometry is computed."""
         return self.call("GeometryNodeSwitch", condition, off, on, input_type="GEOMETRY")
 
+    def without(self, geometry: Socket, *patterns: str) -> Socket:
+        """Remove the attributes whose names match."""
+        for pattern in patterns:
+            node = self.node("GeometryNodeRemoveAttribute")
+            choose(node, {"Pattern Mode": "Wildcard"}, pattern_mode="WILDCARD")
+            node.inputs["Name"].default_value = pattern
+            geometry = self.feed(node, geometry)[0]
+        return geometry
+
     def finish(self, geometry: Socket) -> bpy.types.NodeTree:
         self.feed(self.node("NodeGroupOutput"), geometry)
         self.arrange()

@@ -65,7 +65,7 @@ def remarks(scene: bpy.types.Scene, bake: Bake) -> list[str]:
             "The bake is made for sRGB blending, but Blender blends in linear light: "
             "export it with --for blender"
         )
-    scene_fps = scene.render.fps / scene.render.fps_base
+    scene_fps = rig.scene_fps(scene)
     if bake.fps and not math.isclose(scene_fps, bake.fps, rel_tol=1e-4):
         unmatched.append(f"frame rate ({scene_fps:g} fps, for a bake of {bake.fps:g} fps)")
     if scene.view_settings.view_transform != "Standard":

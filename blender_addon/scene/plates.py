@@ -6,9 +6,10 @@ from pathlib import Path
 import bpy
 
 from ..errors import Problem
-from ..io.bake import Bake
+from ..io.bake import Bake, Frame
 from ..io.numbered import find_sequence
 from ..paths import blend_path
+from .clips import movie_fps
 from .rig import play
 
 # Colour spaces that undo a view transform, so that a display-ready plate comes through unchanged.
@@ -60,11 +61,13 @@ def original_plate(path: Path, bake: Bake, view_transform: str) -> Plate:
         path = min(pictures, default=path)
     image = load_image(path)
     size, camera = tuple(image.size), bake.cameras[0]
+    places = [frame.source_index for frame in bake.frames]
     if image.source == "MOVIE":
-        numbers = list(range(1, image.frame_duration + 1))
+        numbers, fps = list(range(1, image.frame_duration + 1)), movie_fps(path)
+        places = [_place_in_movie(frame, fps) for frame in bake.frames]
     else:
         numbers, image.source = find_sequence(path)[1], "SEQUENCE"
-    needed = max(frame.source_index for frame in bake.frames) + 1
+    needed = max(places) + 1
     if not all(size):
         problem = f"Blender cannot read {path}"
     elif len(numbers) < needed:
@@ -74,6 +77,12 @@ def original_plate(path: Path, bake: Bake, view_transform: str) -> Plate:
     else:
         if image.colorspace_settings.name == "sRGB" and view_transform in _UNDOES_VIEW:
             image.colorspace_settings.name = _UNDOES_VIEW[view_transform]
-        return Plate(image, [numbers[frame.source_index] for frame in bake.frames], size)
+        return Plate(image, [numbers[place] for place in places], size)
     bpy.data.images.remove(image)
     raise Problem(problem)
+
+
+def _place_in_movie(frame: Frame, fps: float) -> int:
+    """Blender repeats a picture where the movie's rate varies, so its count runs ahead of ours."""
+    by_time = frame.source_index if frame.time is None else frame.time * fps
+    return frame.source_index if abs(by_time - frame.source_index) < 0.51 else round(by_time)

@@ -8,7 +8,15 @@ from ..io.bake import Bake, Layer
 from ..io.numbered import Files
 from ..nodes import quads
 from ..nodes.files import load
-from ..nodes.splats import HAS_NATIVE_SPLATS, cropped, decode_pose, posed, thinned
+from ..nodes.splats import (
+    HAS_NATIVE_SPLATS,
+    cropped,
+    decode_pose,
+    posed,
+    thickened,
+    thinned,
+    to_native,
+)
 from ..nodes.tree import GeometryTree, input_path
 from ..paths import blend_path
 from .rig import adopt, drive, play
@@ -24,12 +32,16 @@ def new_layer(
         item.rotation_euler.x = -math.pi / 2
     tree = _new_tree(name, layer.files, density="Float", crop="Bool")
     if layer.motion_prim:
-        _add_cache(item, root, bake, layer.motion_prim)
+        _add_cache(item, root, bake, layer)
         colours = tree.feed(tree.node("GeometryNodeObjectInfo"), _add_colours(root, bake, layer))
-        splats = posed(tree, colours["Geometry"], tree.inputs["Geometry"])
+        splats = posed(tree, colours["Geometry"], tree.inputs["Geometry"], layer.has_lifespans)
     else:
         splats = load(tree, bake, layer.files)
-        splats = splats if HAS_NATIVE_SPLATS else decode_pose(tree, splats)
+        splats = thickened(tree, splats) if layer.is_flat else splats
+        if not HAS_NATIVE_SPLATS:
+            splats = decode_pose(tree, splats)
+        elif layer.is_flat:
+            splats = to_native(tree, splats, bake.sh_degree)
     splats = thinned(tree, cropped(tree, splats, crop_box))
     if not HAS_NATIVE_SPLATS:
         group = quads.new_quads_group(bake.sh_degree)
@@ -84,12 +96,14 @@ def _add_colours(root: bpy.types.Object, bake: Bake, layer: Layer) -> bpy.types.
     return adopt(item, "colours", root, root.users_collection[0])
 
 
-def _add_cache(item: bpy.types.Object, root: bpy.types.Object, bake: Bake, prim: str) -> None:
+def _add_cache(item: bpy.types.Object, root: bpy.types.Object, bake: Bake, layer: Layer) -> None:
     assert bake.usd
     known = set(bpy.data.cache_files)
     bpy.ops.cachefile.open(filepath=str(bake.path(bake.usd)))
     [cache] = set(bpy.data.cache_files) - known
     cache.filepath, cache.override_frame = blend_path(bake.path(bake.usd)), True
-    play(cache, "frame", root, bake, [frame.index for frame in bake.frames], smooth=True)
+    # Across skipped footage a row can pass to another splat, which would fly in between the two.
+    smooth = not (layer.has_lifespans and bake.skips_footage)
+    play(cache, "frame", root, bake, [frame.index for frame in bake.frames], smooth=smooth)
     modifier = item.modifiers.new("geodgs Motion", "MESH_SEQUENCE_CACHE")
-    modifier.cache_file, modifier.object_path = cache, prim
+    modifier.cache_file, modifier.object_path = cache, layer.motion_prim

@@ -66,6 +66,10 @@ def active_root(context: bpy.types.Context) -> bpy.types.Object | None:
     return item
 
 
+def scene_fps(scene: bpy.types.Scene) -> float:
+    return float(scene.render.fps / scene.render.fps_base)
+
+
 def drive(
     owner: bpy.types.bpy_struct,
     path: str,

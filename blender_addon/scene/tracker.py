@@ -1,51 +1,62 @@
 """A solve from Blender's camera tracker, as the trainer's cameras file."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import bpy
 from mathutils import Matrix
 
 from ..errors import Problem
-from ..io.numbered import file_number, find_sequence
 from ..paths import absolute
 from .camera import BLENDER_TO_OPENCV_AXES
 
 
-def describe_solve(clip: bpy.types.MovieClip, scene: bpy.types.Scene) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Solve:
+    lens: dict[str, Any]
+    poses: dict[int, list[list[float]]]  # camera to world, by the tracker's frame
+    points: list[list[float]]
+
+    def cameras_file(self, marker_frames: Sequence[int]) -> dict[str, Any]:
+        """`marker_frames` has the tracker's frame for each of the footage's pictures."""
+        shown = {frame: index for index, frame in enumerate(marker_frames)}  # the latest one
+        frames = [
+            {"source_index": index, "camera_to_world": self.poses[frame]}
+            for frame, index in shown.items()
+            if frame in self.poses
+        ]
+        header = {"format": "geodgs-cameras", "version": 1}
+        return header | self.lens | {"frames": frames, "points": self.points}
+
+
+def read_solve(clip: bpy.types.MovieClip, scene: bpy.types.Scene) -> Solve:
     solved = next(item for item in clip.tracking.objects if item.is_camera)
     if not solved.reconstruction.is_valid:
         raise Problem(f"{clip.name} has no camera solve: use Solve Camera Motion first")
     lens, (width, height) = clip.tracking.camera, clip.size
     if not width:
         raise Problem(f"Blender cannot read {absolute(clip.filepath)}")
-    to_world, indices = _solve_to_world(clip, solved, scene), _source_indices(clip)
-    frames = []
-    for camera in solved.reconstruction.cameras:
-        if (index := indices.get(camera.frame + clip.frame_offset)) is not None:
-            pose = to_world @ camera.matrix @ BLENDER_TO_OPENCV_AXES
-            frames.append({"source_index": index, "camera_to_world": [list(row) for row in pose]})
-    return {
-        "format": "geodgs-cameras",
-        "version": 1,
-        "width": width,
-        "height": height,
-        "fx": lens.focal_length_pixels,
-        "fy": lens.focal_length_pixels * lens.pixel_aspect,
-        "cx": lens.principal_point_pixels[0],
-        "cy": height - lens.principal_point_pixels[1],
-        "distortion": _distortion(lens),
-        "frames": frames,
-        "points": [list(to_world @ track.bundle) for track in solved.tracks if track.has_bundle],
-    }
-
-
-def _source_indices(clip: bpy.types.MovieClip) -> dict[int, int]:
-    """By the clip's own frame numbers, which start at 1 on the file that was opened."""
-    if clip.source == "MOVIE":
-        return {index + 1: index for index in range(clip.frame_duration)}
-    path = absolute(clip.filepath)
-    return {number - file_number(path) + 1: i for i, number in enumerate(find_sequence(path)[1])}
+    to_world, cameras = _solve_to_world(clip, solved, scene), solved.reconstruction.cameras
+    # A tripod solve measures no depth: Blender puts all its bundles at one made-up distance.
+    travels = any(camera.matrix.translation != cameras[0].matrix.translation for camera in cameras)
+    return Solve(
+        lens={
+            "width": width,
+            "height": height,
+            "fx": lens.focal_length_pixels,
+            "fy": lens.focal_length_pixels * lens.pixel_aspect,
+            "cx": lens.principal_point_pixels[0],
+            "cy": height - lens.principal_point_pixels[1],
+            "distortion": _distortion(lens),
+        },
+        poses={
+            camera.frame: [list(row) for row in to_world @ camera.matrix @ BLENDER_TO_OPENCV_AXES]
+            for camera in cameras
+        },
+        points=[list(to_world @ t.bundle) for t in solved.tracks if t.has_bundle and travels],
+    )
 
 
 def _solve_to_world(

@@ -10,6 +10,7 @@ from bpy.props import BoolProperty
 
 from ..errors import Problem
 from ..jobs import environment, monitor, training
+from ..jobs.request import read_request
 from .operators import Action
 
 
@@ -21,7 +22,7 @@ class _StartsJob(Action):
 
 
 class GEODGS_OT_set_up_trainer(_StartsJob):
-    """Download Python and PyTorch into the add-on's own folder, and install the trainer there"""
+    """Download Python and PyTorch into a folder of their own, and install the trainer there"""
 
     bl_idname = "geodgs.set_up_trainer"
     bl_label = "Set Up Trainer"
@@ -30,6 +31,21 @@ class GEODGS_OT_set_up_trainer(_StartsJob):
         if reason := environment.why_no_set_up():
             raise Problem(reason)
         monitor.start("set-up", environment.set_up)
+
+
+class GEODGS_OT_remove_trainer(_StartsJob):
+    """Delete what Set Up Trainer has downloaded. Your runs and bakes stay"""
+
+    bl_idname = "geodgs.remove_trainer"
+    bl_label = "Remove Trainer"
+
+    def invoke(self, context: bpy.types.Context, event: bpy.types.Event) -> set[str]:
+        return context.window_manager.invoke_confirm(self, event)
+
+    def act(self, context: bpy.types.Context) -> None:
+        if environment.private_folder() is None:
+            raise Problem("The trainer has not been set up")
+        monitor.start("set-up", environment.remove)
 
 
 class GEODGS_OT_train(_StartsJob):
@@ -61,7 +77,7 @@ class GEODGS_OT_train(_StartsJob):
         python = environment.trainer_python()
         if python is None:
             raise Problem("Press Set Up Trainer first")
-        request = training.read_request(context.scene, python, self.resume, self.overwrite)
+        request = read_request(context.scene, python, self.resume, self.overwrite)
         monitor.start("training", partial(training.train, request))
 
 
@@ -105,4 +121,10 @@ class GEODGS_OT_show_log(Action):
             editor.top = max(0, len(text.lines) - 20)
 
 
-CLASSES = GEODGS_OT_set_up_trainer, GEODGS_OT_train, GEODGS_OT_cancel, GEODGS_OT_show_log
+CLASSES = (
+    GEODGS_OT_set_up_trainer,
+    GEODGS_OT_remove_trainer,
+    GEODGS_OT_train,
+    GEODGS_OT_cancel,
+    GEODGS_OT_show_log,
+)

@@ -7,16 +7,16 @@ from typing import Any, ClassVar
 import bpy
 
 from .. import extension
-from ..jobs import environment, monitor, training
+from ..jobs import environment, monitor, request
 from ..nodes.splats import HAS_NATIVE_SPLATS
 from ..scene import bake_links, rig
 from .widgets import Layout, draw_device, draw_job, draw_set_up, paragraph, size_text
 
 
 def _draw_disk(layout: Layout, settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> None:
-    output = training.output_folder(settings)
+    output = request.output_folder(settings)
     assert output
-    needed = training.disk_bytes(settings, facts)
+    needed = request.disk_bytes(settings, facts)
     existing = next((path for path in (output, *output.parents) if path.exists()), None)
     free = shutil.disk_usage(existing).free if existing else 0
     text = f"{output.name} will take about {size_text(needed)}; {size_text(free)} is free"
@@ -49,13 +49,14 @@ class GEODGS_PT_train(_Panel):
         draw_job(self.layout, "training")
 
     def _draw_settings(self, settings: bpy.types.PropertyGroup, python: Path) -> None:
-        form, source = self.form(), training.source_path(settings)
+        form, source = self.form(), request.source_path(settings)
         form.prop(settings, "source")
         facts = monitor.ask(python, "info", str(source)) if source else None
         if facts and "problem" in facts:
             paragraph(form, facts["problem"], "ERROR")
             facts = None
         elif facts:
+            facts = request.at_scene_rate(facts, settings.id_data)
             text = "{frames} frames, {width} x {height}, {fps:.4g} fps".format(**facts)
             paragraph(form, text, "SEQUENCE")
         form.prop(settings, "use_range")
@@ -76,13 +77,13 @@ class GEODGS_PT_train(_Panel):
             _draw_disk(form, settings, facts)
         header, body = form.panel("geodgs_advanced", default_closed=True)
         header.label(text="Advanced")
-        for name in ("steps", "max_size", "subject_distance") if body else ():
+        for name in ("steps", "max_size", "camera_motion", "subject_distance") if body else ():
             body.prop(settings, name)
 
     def _draw_buttons(self, settings: bpy.types.PropertyGroup) -> None:
         row = self.layout.row()
         row.scale_y, row.enabled = 1.4, bool(settings.source)
-        if training.has_run(settings):
+        if request.has_run(settings):
             row.operator("geodgs.train", text="Resume", icon="PLAY").resume = True
             row.operator("geodgs.train", text="Train Again").overwrite = True
         else:

@@ -38,6 +38,10 @@ class Preferences(bpy.types.AddonPreferences):
         if not self.environment:
             layout.prop(self, "torch_backend")
             draw_set_up(layout, "Set Up Trainer Again" if python else "Set Up Trainer")
+        if folder := environment.private_folder():
+            row = layout.row()
+            row.label(text=str(folder), translate=False)
+            row.operator("geodgs.remove_trainer", icon="TRASH")
         if python:
             draw_device(layout, python)
         layout.label(text="To train, open the 3D Viewport's sidebar (N) and its geodgs tab")

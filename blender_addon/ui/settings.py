@@ -95,6 +95,17 @@ class TrainSettings(bpy.types.PropertyGroup):
         subtype="PIXEL",
         options=set(),
     )
+    camera_motion: EnumProperty(
+        name="Camera",
+        description="What the camera does in this shot",
+        items=[
+            ("auto", "Automatic", "Let the solve decide"),
+            ("moving", "Moving", "It travels, so depth can be measured"),
+            ("pan", "Pan", "It turns on one spot"),
+            ("fixed", "Fixed", "It neither travels nor turns"),
+        ],
+        options=set(),
+    )
     subject_distance: FloatProperty(
         name="Distance",
         description="To the subject, for pans and tripod shots, which measure no depth. 0 guesses",

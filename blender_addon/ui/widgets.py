@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import bpy
 
-from ..jobs import environment, monitor
+from ..jobs import environment, monitor, requirements
 from ..jobs.job import Job
 
 Layout: TypeAlias = bpy.types.UILayout
@@ -67,7 +67,10 @@ def draw_set_up(layout: Layout, label: str) -> None:
         return
     if reason := environment.why_no_set_up():
         paragraph(layout, reason, "INFO")
-        if not (bpy.app.online_access or bpy.app.online_access_override):
+        if requirements.lacks_cpp_runtime():
+            link = layout.operator("wm.url_open", text="Open Microsoft's Page", icon="URL")
+            link.url = requirements.RUNTIME_PAGE
+        elif not (bpy.app.online_access or bpy.app.online_access_override):
             layout.prop(bpy.context.preferences.system, "use_online_access")
     row = layout.row()
     row.enabled, row.scale_y = reason is None, 1.4
@@ -76,11 +79,14 @@ def draw_set_up(layout: Layout, label: str) -> None:
 
 def draw_device(layout: Layout, python: Path, wanted: str = "auto") -> None:
     health = monitor.ask(python, "doctor")
+    unsupported = health and health.get("unsupported")  # why a graphics card cannot be used
     if health is None:
         layout.label(text="Checking the trainer", icon="SORTTIME")
     elif health.get("problem"):
         paragraph(layout, health["problem"], "ERROR")
     elif wanted == "cuda" and health["device"] != "cuda":
-        paragraph(layout, "The trainer found no GPU", "ERROR")
+        paragraph(layout, unsupported or "The trainer found no GPU", "ERROR")
     elif wanted in ("auto", health["device"]):
         paragraph(layout, health["device_name"], "MEMORY")
+        if unsupported and wanted == "auto":
+            paragraph(layout, unsupported, "INFO")

@@ -26,7 +26,7 @@ def frames(*indices, **camera_changes):
     ("overrides", "cause"),
     [
         ({"format": "other"}, "must be 'geodgs-bake'"),
-        ({"version": 2, "layers": None}, "version 2.*update the add-on"),
+        ({"version": 3, "layers": None}, "version 3.*update the add-on"),
         ({"version": "1"}, '"version" has the wrong type'),
         ({"fps": 0}, '"fps" must be positive'),
         ({"fps": float("nan")}, '"fps" must be a finite number'),
@@ -91,6 +91,7 @@ def test_a_sequence_is_the_files_that_differ_in_their_last_number(tmp_path, name
     ("second", "cause"),
     [
         ({"x": 0, "y": 0, "z": 0}, "holds no Gaussian splats"),
+        ({k: v for k, v in splat((0, 0, 0)).items() if k != "scale_2"}, "two scales"),
         ({"packed_position": 0}, "compressed"),
         (splat((0, 0, 0), rest=[(0, 0, 0)] * 3), "differ in their spherical harmonics"),
         (splat((0, 0, 0), rest=[(0, 0, 0)]), "no SH degree"),

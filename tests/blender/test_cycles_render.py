@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from synthetic_bakes import camera_at, splat, write_bake
+from synthetic_bakes import camera_at, splat, write_bake, write_splats
 
-from export.staged_run import StagedRun, looking_from, make_splats
+from export.staged_run import BlinkingRun, StagedRun, looking_from, make_splats
 from geodgs_export.bake import bake
 
 
@@ -110,3 +110,68 @@ def test_shading_rules_that_training_relies_on(render_bake, tmp_path):
     assert mixed == pytest.approx((0.70, 0.0, 0.53, 1.0), abs=0.02)
     # The first degree-1 term is -0.4886 y, and its coefficient is clamped to -1..1.
     assert lit[:3] == pytest.approx(0.5 - 0.4886 * np.array([1, 1, -0.6]), abs=0.005)
+
+
+def test_discs_with_two_scales_play_and_look_as_thin_splats_do(each_blender, tmp_path):
+    rest = np.random.default_rng(0).normal(0, 0.2, (3, 3))
+    pictures = {}
+    for name in "discs", "thin":
+        (tmp_path / name).mkdir()
+        for i, x in enumerate((-0.5, 0.5)):
+            row = splat((x, 0, 0), (0.2, 0.6, 0.8), (0.4, 0.2, 0.002), 0.7, rest) | {"rot_1": 0.7}
+            if name == "discs":
+                del row["scale_2"]
+            write_splats(tmp_path / name / f"time_{i:05d}.ply", [row])
+        shots = each_blender.pictures("shots.splats_alone", bake_dir=tmp_path / name, frames=[1, 2])
+        pictures[name] = list(shots.values())
+    for disc, thin, x in zip(*pictures.values(), (-0.5, 0.5), strict=True):
+        assert centroid(disc) == pytest.approx((16 + x / 4 * 32 * 50 / 36, 16), abs=0.3)
+        assert disc[..., 3].sum() == pytest.approx(thin[..., 3].sum(), rel=0.06)
+        solid = thin[..., 3] > 0.4
+        assert disc[solid][:, :3].mean(0) == pytest.approx(thin[solid][:, :3].mean(0), abs=0.01)
+
+
+def check_blinking(run, pictures):
+    for frame, picture in pictures.items():
+        own = run.picture(int(frame) - 1)
+        assert picture[..., 3].sum() == pytest.approx(own[..., 3].sum(), rel=0.15, abs=0.1)
+        if (solid := own[..., 3] > 0.4).any():
+            assert picture[solid][:, :3].mean(0) == pytest.approx(
+                own[solid][:, :3].mean(0), abs=0.02
+            )
+
+
+@pytest.fixture
+def blinking(tmp_path):
+    splats = make_splats([(-1, 0, 0.2)], 0.3, (0.9, 0.4, 0.1), 0.8)
+    return BlinkingRun(tmp_path / "run", splats, moving_count=1)
+
+
+@pytest.mark.parametrize("file_format", ["ply", "usd"])
+def test_splats_that_come_and_go_have_each_frames_colour_and_opacity(
+    each_blender, blinking, tmp_path, file_format
+):
+    bake(blinking, tmp_path / "bake", file_format=file_format)
+    shot = {"bake_dir": tmp_path / "bake", "frames": [1, 2, 3, 5]}
+    check_blinking(blinking, each_blender.pictures("shots.splats_alone", **shot))
+
+
+def test_a_wider_working_space_leaves_those_colours_alone(blender, blinking, tmp_path):
+    pictures = []
+    for name in "ply", "usd":
+        bake(blinking, tmp_path / name, file_format=name)
+        shot = {"bake_dir": tmp_path / name, "frames": [1], "working_space": "ACEScg"}
+        pictures.append(blender.pictures("shots.splats_alone", **shot)["1"])
+    solid = pictures[0][..., 3] > 0.4
+    assert pictures[1][solid].mean(0) == pytest.approx(pictures[0][solid].mean(0), abs=0.02)
+
+
+def test_a_splat_glides_only_while_no_other_can_have_taken_its_row(
+    each_blender, blinking, tmp_path
+):
+    imports = []
+    for title, frames in ("all", ":"), ("few", "::4"):
+        bake(blinking, tmp_path / title, file_format="usd", frames=frames, layers="split")
+        imports.append({"filepath": tmp_path / title, "title": title})
+    shown = each_blender.call("scenarios.play", imports=imports, frames=[1.25])
+    assert (shown["all moving"][0][0], shown["few moving"][0][0]) == (-0.875, -1)

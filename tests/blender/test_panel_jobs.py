@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import sys
@@ -14,10 +15,14 @@ from capture.synthetic_footage import (
     SIZE,
     arc,
     film,
+    numbered,
+    pan,
+    turn_errors_degrees,
     with_subject,
     write_images,
     write_video,
 )
+from geodgs import load_run
 from geodgs.capture import Distortion
 from geodgs.capture.cameras_file import Cameras
 
@@ -42,6 +47,16 @@ def panel(clip, tmp_path):
     return {"python": sys.executable, "settings": settings}
 
 
+def pixels(lens, points, poses):
+    local = [(points - pose[:3, 3]) @ pose[:3, :3] for pose in np.array(poses)]
+    return lens.project(np.stack(local, 1))
+
+
+def read_bake(output):
+    [path] = output.glob("bake-*/manifest.json")
+    return json.loads(path.read_text("utf-8"))
+
+
 def first_step(log):
     return int(re.search(r"^Training: (\d+) of", log, re.MULTILINE)[1])
 
@@ -63,10 +78,6 @@ def test_a_solve_and_a_mask_from_blender_are_trained_with(each_blender, pictures
     terms = {"k1": -0.05, "p1": 0.01, "p2": -0.02}
     lens = Distortion(width=SIZE[0], height=SIZE[1], fx=FOCAL, fy=FOCAL, cx=124, cy=83, **terms)
     points = np.random.default_rng(0).uniform((-1.4, -1, 0), (1.4, 2, 0.8), (60, 3))
-
-    def pixels(lens, points, poses):
-        local = [(points - pose[:3, 3]) @ pose[:3, :3] for pose in np.array(poses)]
-        return lens.project(np.stack(local, 1))
 
     markers = pixels(lens, points, arc(COUNT))
     folder = write_images(tmp_path / "take", pictures, [f"a{i + 101}.png" for i in range(COUNT)])
@@ -93,6 +104,7 @@ def test_a_solve_and_a_mask_from_blender_are_trained_with(each_blender, pictures
     mask = np.array(Image.open(panel["settings"]["output"] / "drawn_masks" / result["masks"][0]))
     assert mask[SIZE[1] // 2 :, : SIZE[0] // 4].mean() > 250
     assert mask.mean() == pytest.approx(255 / 8, rel=0.05)
+    assert read_bake(panel["settings"]["output"])["fps"] == 24  # the scene's
     assert result["scenes"] == 1 and result["has_preview"]
 
 
@@ -145,6 +157,7 @@ fi
 @posix_only
 def test_set_up_asks_for_online_access_and_keeps_to_its_own_folder(blender, tmp_path):
     (tmp_path / "geodgs-1-py3-none-any.whl").write_text("the trainer")
+    (tmp_path / "python-version").write_text("3.14\n")
     with zipfile.ZipFile(tmp_path / "uv-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("uv-1.data/scripts/uv", FAKE_UV)
     result = blender.call("jobs.set_up_trainer", bundled=tmp_path)
@@ -153,7 +166,74 @@ def test_set_up_asks_for_online_access_and_keeps_to_its_own_folder(blender, tmp_
     assert result["untrained"] == "Press Set Up Trainer first"
     assert result["state"] == "done"
     assert "Downloading 1,536 MB" in result["stages"]
-    assert "--torch-backend auto" in result["log"]
+    for option in "--torch-backend auto", "--only-binary=:all:", "--constraints=constraints.txt":
+        assert option in result["log"]
     assert (tmp_path / "geodgs-1-py3-none-any.whl").as_uri() in result["log"]
     assert Path(result["python"]).is_relative_to(blender.folder / "profile")
     assert result["after_update"] is None
+    assert result["removal"] == "done" and not Path(result["python"]).parents[2].exists()
+
+
+def test_any_picture_stands_for_its_sequence_which_gets_the_scenes_rate(
+    each_blender, clip, tmp_path
+):
+    pictures = [tmp_path / f"a.0001.{suffix}" for suffix in ("exr", "DPX", "HEIC", "heif", "png")]
+    for path in pictures:
+        path.touch()
+    *sequences, video = each_blender.call(
+        "jobs.requests", python=sys.executable, sources=[*pictures, clip], camera_motion="pan"
+    )
+    for source, fps, _ in sequences:
+        assert (Path(source), fps) == (tmp_path, pytest.approx(24000 / 1001))
+    assert video == [str(clip), None, ["--preset=standard", "--camera-motion=pan"]]
+
+
+def test_a_tripod_solve_of_a_clip_with_dropped_frames_trains_as_a_pan(blender, panel, tmp_path):
+    ticks, poses = [0, 1, 2, 5, 6, 7, 8, 9], pan(10)
+    pictures = [with_subject(film(poses[tick]), 60 + 6 * tick)[0] for tick in ticks]
+    clip = write_video(tmp_path / "pan.mp4", pictures, [40 * tick for tick in ticks])
+    lens = Distortion(width=SIZE[0], height=SIZE[1], fx=FOCAL, fy=FOCAL, cx=128, cy=80)
+    points = np.random.default_rng(0).uniform((-0.6, 0, 0), (0.6, 2, 1.5), (20, 3))
+    shown = [poses[max(t for t in ticks if t <= frame)] for frame in range(10)]
+    panel["settings"] |= {"source": clip, "steps": 30}
+    result = blender.call(
+        "jobs.train_with_tripod_solve",
+        **panel,
+        markers=pixels(lens, points, shown).tolist(),
+        focal=FOCAL,
+    )
+    assert result["state"] == "done", result["log"]
+    output = panel["settings"]["output"]
+    solve = Cameras.read(output / "tracker_cameras.json")
+    assert (solve.points, [frame.source_index for frame in solve.frames]) == ([], [*range(8)])
+    given = [frame.camera_to_world for frame in solve.frames]
+    assert turn_errors_degrees(given, [poses[tick] for tick in ticks]).max() < 0.05
+    assert load_run(output / "run").record.camera_motion == "pan"
+    bake = read_bake(output)
+    assert (bake["fps"], len(bake["frames"])) == (25, 10)
+
+
+def test_a_mask_is_read_on_the_frames_where_blender_shows_each_picture(each_blender, tmp_path):
+    write_images(tmp_path, numbered(4), [f"a{number}.png" for number in (11, 12, 15, 16)])
+    movie = write_video(tmp_path / "a.mp4", numbered(6), [0, 40, 160, 200, 240, 280])
+    timing = {"times": [0, 0.04, 0.16, 0.2], "start": 101, "offset": 1}
+    for path in tmp_path / "a11.png", movie:
+        assert each_blender.call("jobs.clip_frames", path=path, **timing) == [100, 101, 104, 105]
+
+
+@posix_only
+def test_a_crash_is_shown_while_the_trainers_own_child_lives_on(blender, panel, tmp_path):
+    broken = tmp_path / "python"
+    broken.write_text("#!/bin/sh\nsleep 60 &\necho $!\nexit 3\n")
+    broken.chmod(0o755)
+    result = blender.call("jobs.train_once", **panel | {"python": broken})
+    survivor = psutil.Process(int(result["message"].split()[-1]))
+    assert result["state"] == "failed" and survivor.status() == psutil.STATUS_SLEEPING
+    survivor.kill()
+
+
+def test_the_panels_draw_a_sequence_at_the_scenes_rate(blender, tmp_path):
+    write_images(tmp_path / "take", numbered(4))
+    drawn = blender.call("jobs.draw", python=sys.executable, source=tmp_path / "take/000.png")
+    assert {"4 frames, 64 x 48, 24 fps", "camera_motion", "geodgs.set_up_trainer"} <= {*drawn}
+    assert any(text.startswith("take_splats will take about") for text in drawn)

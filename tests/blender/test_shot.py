@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from PIL import Image
+from synthetic_bakes import camera_at, write_counting_bake
 
+from capture.synthetic_footage import write_images, write_video
 from export.staged_run import RADIUS, StagedRun
 from geodgs.capture import Distortion
 from geodgs_export.bake import bake
@@ -129,3 +131,24 @@ def test_setting_up_again_leaves_the_users_nodes_alone(each_blender, ball_bake, 
     assert (once["range"], once["fps"], once["size"]) == ([10, 18], 25, [64, 48])
     assert (once["view"], once["background"]) == ("Standard", "SEQUENCE")
     assert result["refusal"] == "take.1001.png has 3 frames, and the splats need 7"
+
+
+@pytest.mark.parametrize("kind", ["movie", "pictures"])
+def test_the_original_stays_in_step_across_a_gap(each_blender, tmp_path, kind):
+    ticks = [0, 1, 2, 5, 6, 7, 8]
+    pictures = [np.full((32, 32, 3), 40 + 30 * i, np.uint8) for i in range(len(ticks))]
+    if kind == "movie":
+        footage = write_video(tmp_path / "take.mp4", pictures, [40 * tick for tick in ticks])
+    else:
+        footage = write_images(tmp_path / "take", pictures, [f"{t + 1001}.png" for t in ticks])
+    nearest = {1: 1, 2: 2, 3: 2, 4: 3, 5: 3, 6: 4, 7: 5}  # a bake of all but the first and last
+    frames = [
+        {"index": t - 1, "source_index": i, "time": t / 25, "camera": camera_at((0, -4, 0))}
+        for t, i in nearest.items()
+    ]
+    folder = write_counting_bake(tmp_path / "bake", range(7), fps=25, frames=frames)
+    shown = each_blender.pictures(
+        "shots.original_frames", bake_dir=folder, footage=footage, frames=[1, 2, 5, 7]
+    )
+    indices = [(picture[16, 16, 0] * 255 - 40) / 30 for picture in shown.values()]
+    assert indices == pytest.approx([1, 2, 3, 5], abs=0.2)

@@ -2,9 +2,9 @@
 
 import json
 import os
-import shutil
 import time
 from pathlib import Path
+from unittest.mock import MagicMock, patch
 
 import bpy
 from mathutils import Vector
@@ -92,8 +92,8 @@ def set_up_trainer(bundled):
     next(Path(bundled).glob("geodgs*")).write_text("a newer trainer")
     environment._trainer_digest.cache_clear()
     result["after_update"] = environment.trainer_python()
-    shutil.rmtree(addon("extension").user_folder())
-    return result
+    bpy.ops.geodgs.remove_trainer()
+    return result | {"removal": wait()[0].state}
 
 
 def in_clip_editor(clip):
@@ -107,14 +107,10 @@ def train_with_solve_and_mask(python, settings, picture, markers, lens):
     """Solves `markers` (for each track, its pixel in each frame), and draws a sliding mask."""
     start_with_addon()
     scene, clip = bpy.context.scene, bpy.data.movieclips.load(picture)
-    width, height = clip.size
     clip.frame_start = 11
     for name, value in lens.items():
         setattr(clip.tracking.camera, name, value)
-    for pixels in markers:
-        track = clip.tracking.tracks.new(frame=1)
-        for frame, (x, y) in enumerate(pixels, start=1):
-            track.markers.insert_frame(frame, co=(x / width, 1 - y / height))
+    _track(clip, markers)
     solved = clip.tracking.objects[0]
     solved.keyframe_a, solved.keyframe_b = 1, len(markers[0])
     fill_in(python, **settings, solved_clip=clip)
@@ -148,3 +144,66 @@ def train_with_solve_and_mask(python, settings, picture, markers, lens):
         "scenes": len(bpy.data.scenes),
         "shown": shown([12, 17]),
     }
+
+
+def _track(clip, markers):
+    width, height = clip.size
+    for pixels in markers:
+        track = clip.tracking.tracks.new(frame=1)
+        for frame, (x, y) in enumerate(pixels, start=1):
+            track.markers.insert_frame(frame, co=(x / width, 1 - y / height))
+
+
+def train_with_tripod_solve(python, settings, markers, focal):
+    start_with_addon()
+    clip = bpy.data.movieclips.load(settings["source"])
+    clip.tracking.camera.focal_length_pixels = focal
+    clip.tracking.settings.use_tripod_solver = True
+    _track(clip, markers)
+    with in_clip_editor(clip):
+        bpy.ops.clip.solve_camera()
+    fill_in(python, **settings, solved_clip=clip)
+    bpy.ops.geodgs.train()
+    return outcome(wait()[0])
+
+
+def requests(python, sources, **settings):
+    """What the trainer would be given for each picked file, in a scene at 23.976 fps."""
+    start_with_addon()
+    scene, results = bpy.context.scene, []
+    scene.render.fps, scene.render.fps_base = 24, 1.001
+    for source in sources:
+        fill_in(python, source=source, **settings)
+        request = addon("jobs.request").read_request(scene, Path(python), False, False)
+        results.append([str(request.pipeline.source), request.fps, request.options])
+    return results
+
+
+def clip_frames(path, times, start, offset):
+    start_with_addon()
+    clip = bpy.data.movieclips.load(path)
+    clip.frame_start, clip.frame_offset = start, offset
+    return addon("scene.clips").ClipTiming.of(clip).scene_frames(times)
+
+
+def draw(python, source):
+    """Every text, property and operator that the panel and the preferences put in a layout."""
+    start_with_addon()
+    layout, panels = MagicMock(), addon("ui.panels")
+    for part in layout.column, layout.row, layout.box:
+        part.return_value = layout
+    layout.panel.return_value = layout, layout
+    methods = {**vars(panels.GEODGS_PT_train), "form": panels.GEODGS_PT_train.form}
+    panel = type("Panel", (), {k: v for k, v in methods.items() if callable(v)})()
+    panel.layout = layout
+    window = {"context.region.width": 2000, "context.preferences.system.ui_scale": 1}
+    with patch.object(addon("ui.widgets"), "bpy", MagicMock(app=bpy.app, **window)):
+        panel.draw(bpy.context)
+        addon("ui.preferences").Preferences.draw(MagicMock(layout=layout, environment=""), None)
+        fill_in(python, source=source)
+        panel.draw(bpy.context)
+        while addon("jobs.monitor").poll():
+            time.sleep(0.05)
+        panel.draw(bpy.context)
+    values = (v for call in layout.mock_calls for v in (*call.args, *call.kwargs.values()))
+    return [value for value in values if isinstance(value, str)]

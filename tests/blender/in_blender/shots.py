@@ -1,5 +1,6 @@
 """Set Up Shot, CG objects and renders."""
 
+import math
 from pathlib import Path
 
 import bpy
@@ -127,3 +128,26 @@ def around_the_users_nodes(bake_dir, short_footage):
         "refusal": error_of(bpy.ops.geodgs.set_up_shot),
         "last": state(),
     }
+
+
+def original_frames(folder, bake_dir, footage, frames):
+    root = set_up(bake_dir, footage, view="Standard")
+    bpy.context.scene.view_layers["geodgs Passes"].use = False
+    for child in root.children:
+        child.hide_render = True
+    return {str(frame): render(Path(folder, str(frame)), frame, 1) for frame in frames}
+
+
+def splats_alone(folder, bake_dir, frames, working_space=None, **controls):
+    """From the origin's -Y side if the splats bring no camera."""
+    start_with_addon()
+    scene = bpy.context.scene
+    if working_space:
+        bpy.ops.wm.set_working_color_space(working_space=working_space)
+    import_bake(bake_dir, controls, up="+Z")
+    bpy.ops.geodgs.set_up_shot()
+    if scene.camera is None:
+        bpy.ops.object.camera_add(location=(0, -4, 0), rotation=(math.pi / 2, 0, 0))
+        scene.camera = bpy.context.object
+        scene.render.resolution_x = scene.render.resolution_y = 32
+    return {str(frame): render(Path(folder, str(frame)), frame, 32) for frame in frames}

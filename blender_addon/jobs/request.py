@@ -1,0 +1,132 @@
+"""What the panel's settings ask the trainer for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import bpy
+
+from ..errors import Problem
+from ..paths import absolute
+from ..scene.clips import ClipTiming
+from ..scene.rig import scene_fps
+from ..scene.tracker import Solve, read_solve
+from .pipeline import Pipeline, run_folder
+
+# Roughly what the trainer makes of footage: splats for each pixel of the picture's mean side.
+_SPLATS = {"draft": 100, "standard": 250, "high": 500}
+_MOVING_SHARE = 0.25
+_DEFAULT_MAX_SIZE = 1280
+_FORMAT = "usd" if bpy.app.build_options.usd else "ply"
+_PICTURES = {*bpy.path.extensions_image, ".exr", ".dpx", ".heic", ".heif", ".hif"}
+
+
+def source_path(settings: bpy.types.PropertyGroup) -> Path | None:
+    """Blender's file browser picks files, so a picture or a JSON file stands for its folder."""
+    if not settings.source:
+        return None
+    path = absolute(settings.source)
+    is_member = path.suffix.lower() in {".json", *_PICTURES} and path.is_file()
+    return path.parent if is_member else path
+
+
+def output_folder(settings: bpy.types.PropertyGroup) -> Path | None:
+    if settings.output:
+        return absolute(settings.output)
+    if source := source_path(settings):
+        home = Path(bpy.data.filepath).parent if bpy.data.is_saved else source.parent
+        return home / f"{source.stem}_splats"
+    return None
+
+
+def has_run(settings: bpy.types.PropertyGroup) -> bool:
+    output = output_folder(settings)
+    return output is not None and any(run_folder(output).glob("*"))
+
+
+def chosen_frames(settings: bpy.types.PropertyGroup, count: int) -> range:
+    return range(count)[settings.first - 1 : settings.last] if settings.use_range else range(count)
+
+
+def at_scene_rate(facts: dict[str, Any], scene: bpy.types.Scene) -> dict[str, Any]:
+    """What `geodgs info` says of the footage, given that pictures play at the scene's rate."""
+    if facts["kind"] != "images":
+        return facts
+    fps = scene_fps(scene)
+    return facts | {"fps": fps, "seconds": facts["seconds"] * facts["fps"] / fps}
+
+
+def disk_bytes(settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> int:
+    """An estimate for the run and its bake, which each hold the plate."""
+    width, height = facts["width"], facts["height"]
+    shrink = min(1, (settings.max_size or _DEFAULT_MAX_SIZE) / max(width, height))
+    pixels = width * height * shrink**2
+    splats, plate = _SPLATS[settings.quality] * pixels**0.5, 1.8 * pixels
+    proxy, pose = 300_000, 40 if _FORMAT == "usd" else 104
+    stored = len(chosen_frames(settings, facts["frames"]))
+    baked = stored * facts["seconds"] * facts["fps"] / facts["frames"]  # a bake fills any gaps
+    baked_frame = plate + proxy + _MOVING_SHARE * splats * pose
+    return round(600 * splats + stored * plate + baked * baked_frame)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The settings when the button was pressed, as plain values: an undo frees Blender's own."""
+
+    pipeline: Pipeline
+    footage: Path  # as it was picked
+    scene_name: str
+    options: list[str]
+    fps: float | None = None  # the scene's, if the footage may have none of its own
+    frames: tuple[int, int | None] = (0, None)
+    mask_name: str | None = None
+    solve: Solve | None = None
+    clip: ClipTiming | None = None  # which the mask and the solve were made on
+
+
+def read_request(scene: bpy.types.Scene, python: Path, resume: bool, overwrite: bool) -> Request:
+    settings = scene.geodgs
+    source, output = source_path(settings), output_folder(settings)
+    if source is None or output is None:
+        raise Problem("Choose the footage first")
+    if not source.exists():
+        raise Problem(f"{source} does not exist")
+    picked = absolute(settings.source)
+    pipeline = Pipeline(python, source, output, settings.device, _FORMAT)
+    common = pipeline, source if picked.suffix.lower() == ".json" else picked, scene.name
+    if resume and (run_folder(output) / "run.json").is_file():  # which has the other settings
+        return Request(*common, ["--resume"])
+    if has_run(settings) and not (resume or overwrite):
+        raise Problem(f"{output} already holds a run: resume it, or choose another folder")
+    if settings.masks == "MASK" and not settings.mask:
+        raise Problem("Choose the mask first")
+    solved = settings.solved_clip
+    clips = [c for c in bpy.data.movieclips if source in (p := absolute(c.filepath), p.parent)]
+    if solved and solved not in clips:
+        raise Problem(f"The solve of {solved.name} is of other footage")
+    return Request(
+        *common,
+        _options(settings),
+        fps=scene_fps(scene) if source.is_dir() else None,
+        frames=(settings.first - 1, settings.last) if settings.use_range else Request.frames,
+        mask_name=settings.mask.name if settings.masks == "MASK" else None,
+        solve=read_solve(solved, scene) if solved else None,
+        clip=ClipTiming.of(solved or clips[0]) if clips else None,
+    )
+
+
+def _options(settings: bpy.types.PropertyGroup) -> list[str]:
+    options = [f"--preset={settings.quality}", f"--camera-motion={settings.camera_motion}"]
+    options += ["--overwrite"] if has_run(settings) else []
+    if settings.use_range:
+        if settings.last <= settings.first:
+            raise Problem("The last frame must come after the first")
+        options.append(f"--frames={settings.first - 1}:{settings.last}")
+    for name in "steps", "max_size", "subject_distance":
+        if value := getattr(settings, name):
+            options.append(f"--{name.replace('_', '-')}={value}")
+    if settings.masks == "FOLDER":
+        if not settings.mask_folder:
+            raise Problem("Choose the folder of masks first")
+        options.append(f"--masks={absolute(settings.mask_folder)}")
+    return options
