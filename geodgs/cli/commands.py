@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from geodgs.cli.console import DeviceOption, ProgressOption, console, printable, run_command
+from geodgs.cli.mask import mask
 
 _log = logging.getLogger(__name__)
 app = typer.Typer(
@@ -94,6 +95,9 @@ def train(
         link.close_bar()
         _log.info("Saved %s%s", output, "" if is_finished else "; --resume goes on from here")
         link.event("done" if is_finished else "stopped", path=output.absolute())
+
+
+app.command()(mask)
 
 
 @app.command("eval")

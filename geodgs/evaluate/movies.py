@@ -4,22 +4,18 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import PngImagePlugin
 from scipy.spatial.transform import Rotation
 from torch import Tensor
-from torch.nn import functional
 
 from geodgs.capture import Frame
 from geodgs.errors import GeodgsError
 from geodgs.geometry.camera import held_up
-from geodgs.io.files import atomic_path, remove_partials
-from geodgs.io.frame_grid import fit_grid
-from geodgs.io.images import save_png
+from geodgs.io.files import remove_partials
+from geodgs.io.outputs import is_signed, save_signed, write_video
 from geodgs.progress import Progress, Reporter
 from geodgs.render.images import over, to_pixels
 from geodgs.render.looks import Target
@@ -59,51 +55,11 @@ def redirect(
     ]
 
 
-def _write_video(
-    images: Iterable[Tensor], times: Sequence[float], path: Path, fps: float, grey: float
-) -> None:
-    """Each picture stays until the next one's time."""
-    import av
-
-    grid = fit_grid(times, fps)
-    step = math.gcd(*grid.places) or 1  # every second frame makes a video at half the rate
-
-    with atomic_path(path) as partial, partial.open("wb") as file, av.open(file, "w", "mp4") as out:
-        rate = Fraction(grid.fps).limit_denominator(1001) / step
-        options = {"crf": "17", "preset": "veryfast"}
-        if grid.places[-1] // step >= len(times):  # reordering uneven frames would cut off the last
-            options["bf"] = "0"
-        stream = out.add_stream("libx264", rate, options=options)
-        for i, rgba in enumerate(images):
-            image = over(rgba, grey)
-            even = 0, image.shape[2] % 2, 0, image.shape[1] % 2  # as H.264 needs
-            pixels = to_pixels(functional.pad(image, even, "replicate"))
-            if i == 0:
-                context = stream.codec_context  # tagged, since players guess untagged colours
-                context.colorspace = context.color_primaries = context.color_trc = 1  # BT.709
-                context.height, context.width = pixels.shape[:2]
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            frame.pts, frame.time_base = grid.places[i] // step, 1 / rate
-            out.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
-        out.mux(stream.encode())
-
-
-def _save_signed(pixels: np.ndarray, path: Path) -> None:
-    text = PngImagePlugin.PngInfo()
-    text.add_text("Software", _SIGNATURE)
-    save_png(pixels, path, text)
-
-
-def _is_signed(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _SIGNATURE.encode() in file.read(256)
-
-
 def _make_room(output: Path, is_video: bool, overwrite: bool) -> None:
     """An earlier render's pictures all go, so that a shorter one does not end in them."""
     frames = (p for p in output.glob("frame_*") if re.fullmatch(r"frame_\d{4,}\.png", p.name))
     taken = sorted(filter(Path.exists, [output] if is_video else frames))
-    if not is_video and (foreign := [path for path in taken if not _is_signed(path)]):
+    if not is_video and (foreign := [path for path in taken if not is_signed(path, _SIGNATURE)]):
         raise GeodgsError(f"{foreign[0]} is not a render of ours: choose another -o")
     if taken and not overwrite:
         raise GeodgsError(f"{taken[0]} exists: choose another -o, or pass --overwrite")
@@ -116,7 +72,7 @@ def _write_pictures(images: Iterable[Tensor], paths: Sequence[Path]) -> None:
     with ThreadPoolExecutor() as pool:
         jobs: list[Future[None]] = []
         for image, path in zip(images, paths, strict=True):
-            jobs.append(pool.submit(_save_signed, to_pixels(image), path))
+            jobs.append(pool.submit(save_signed, to_pixels(image), path, _SIGNATURE))
             if len(jobs) > _PICTURES_IN_FLIGHT:
                 jobs.pop(0).result()
         for job in jobs:
@@ -147,6 +103,7 @@ def render_frames(
             report(Progress("render", i + 1, len(frames)))
 
     if is_video:
-        _write_video(images(), [frame.time for frame in frames], output, run.fps, grey)
+        pictures = (to_pixels(over(image, grey)) for image in images())
+        write_video(pictures, [frame.time for frame in frames], output, run.fps)
     else:
         _write_pictures(images(), paths)

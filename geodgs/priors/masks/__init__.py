@@ -1,0 +1,7 @@
+"""The subject's mask in each frame of a take, from its motion or from clicks."""
+
+from geodgs.priors.masks.clicks import Click
+from geodgs.priors.masks.subject import find_subject
+from geodgs.priors.masks.weights import fetch_model
+
+__all__ = ["Click", "fetch_model", "find_subject"]

@@ -1,0 +1,168 @@
+"""SAM 2.1: an object's outline in a square picture, from points, a box or its earlier outlines.
+
+transformers' own video session keeps every frame and sees each one whole. This calls the same
+networks on pictures and memories that the caller chooses, so it can crop, and forget.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from geodgs.errors import GeodgsError
+
+SIDE = 448  # the smallest that the encoder's attention windows tile without padding, but for 224
+OUTSIDE, INSIDE, TOP_LEFT, BOTTOM_RIGHT, _PADDING = 0, 1, 2, 3, -1  # SAM's labels for points
+Point = tuple[float, float, int]  # x and y as shares of the picture, and a label
+_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+
+
+@dataclass(frozen=True)
+class Features:
+    fine: list[Tensor]  # at strides 4 and 8
+    coarse: Tensor  # (1, 256, h, w) at stride 16
+    positions: Tensor
+
+
+@dataclass(frozen=True)
+class Outline:
+    logits: np.ndarray  # (SIDE / 4, SIDE / 4), positive on the object
+    quality: float  # the IoU that SAM expects of it
+    presence: float  # a logit: is the object in the picture at all?
+    token: np.ndarray
+
+    @property
+    def sureness(self) -> float:
+        """Its quality, less if it is a haze with no crisp edge."""
+        crisp = np.count_nonzero(self.logits > 1) / max(np.count_nonzero(self.logits > -1), 1)
+        return self.quality * crisp
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What an object looked like in one picture."""
+
+    features: Tensor  # (h * w, 1, 64)
+    positions: Tensor
+    pointer: Tensor  # (4, 1, 64)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _as_tokens(maps: Tensor) -> Tensor:
+    return maps.flatten(2).permute(2, 0, 1)
+
+
+def _attend(
+    _: object, query: Tensor, key: Tensor, value: Tensor, scaling: float, **__: object
+) -> tuple[Tensor, None]:
+    """With so few tokens this is quicker on a processor than torch's fused attention."""
+    weights = ((query * scaling) @ key.transpose(2, 3)).softmax(-1)
+    return (weights @ value).transpose(1, 2), None
+
+
+class Sam:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        from safetensors import SafetensorError
+        from transformers import AttentionInterface, Sam2VideoConfig, Sam2VideoModel
+        from transformers.utils.logging import disable_progress_bar, set_verbosity_error
+
+        disable_progress_bar()
+        set_verbosity_error()
+        AttentionInterface.register("geodgs", _attend)
+        self._device = device
+        self._dtype = torch.bfloat16 if _has_bfloat16(device) else torch.float32
+        try:
+            config = Sam2VideoConfig.from_pretrained(folder)
+            if config.architectures != [Sam2VideoModel.__name__]:
+                raise ValueError(f"it is a {config.architectures}")
+            config.image_size = config.prompt_encoder_config.image_size = SIDE
+            config.memory_attention_rope_feat_sizes = [SIDE // 16] * 2
+            model, loading = Sam2VideoModel.from_pretrained(
+                folder,
+                config=config,
+                dtype=self._dtype,
+                attn_implementation="geodgs",
+                output_loading_info=True,
+            )
+            if lacking := loading["missing_keys"]:
+                raise ValueError(f"it has no weights for {min(lacking)}")
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            raise GeodgsError(f"{folder} does not hold SAM 2.1 for video: {error}") from error
+        self._model = model.to(device).requires_grad_(False)
+        self._grid = self._model.get_image_wide_positional_embeddings()
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device, self._dtype)
+
+    def encode(self, rgb: np.ndarray) -> Features:
+        """Of a uint8 picture of any shape, which is stretched to a square."""
+        how = cv2.INTER_AREA if min(rgb.shape[:2]) > SIDE else cv2.INTER_CUBIC
+        pixels = cv2.resize(rgb, (SIDE, SIDE), interpolation=how) / np.float32(255)
+        image = self._tensor((pixels - _MEAN) / _DEVIATION).permute(2, 0, 1)[None]
+        found = self._model.vision_encoder(image)
+        finest, fine, coarse = found.fpn_hidden_states
+        decoder = self._model.mask_decoder
+        fine = [decoder.conv_s0(finest), decoder.conv_s1(fine)]
+        return Features(fine, coarse, found.fpn_position_encoding[-1])
+
+    def prompt(self, features: Features, points: Sequence[Point]) -> list[Outline]:
+        """What the points mean. A lone one has three readings: a sleeve, a coat, its wearer."""
+        coarse = features.coarse + self._model.no_memory_embedding.view(1, -1, 1, 1)
+        return self._decode(features, coarse, points)
+
+    def recall(
+        self, features: Features, anchors: Sequence[Memory], recent: Sequence[Memory]
+    ) -> list[Outline]:
+        """Three readings of where a remembered object is. `recent` ends with the latest."""
+        from transformers.models.sam2_video.modeling_sam2_video import get_1d_sine_pe
+
+        model = self._model
+        memories = [*anchors, *recent]
+        ages = [0] * len(anchors) + list(range(len(recent), 0, -1))  # an anchor has no age
+        by_age = model.memory_temporal_positional_encoding
+        positions = [m.positions + by_age[age - 1] for m, age in zip(memories, ages, strict=True)]
+        lags = torch.tensor([age or len(recent) + 1 for age in ages], device=self._device)
+        lags = lags / (model.config.max_object_pointers_in_encoder - 1)
+        lags = get_1d_sine_pe(lags, model.hidden_dim).to(self._dtype)
+        lags = model.temporal_positional_encoding_projection_layer(lags)
+        pointers = torch.cat([memory.pointer for memory in memories])
+        lags = lags.repeat_interleave(len(pointers) // len(memories), 0)[:, None]
+        attended = model.memory_attention(
+            _as_tokens(features.coarse),
+            torch.cat([*(memory.features for memory in memories), pointers]),
+            _as_tokens(features.positions),
+            torch.cat([*positions, lags]),
+            len(pointers),
+        )
+        coarse = attended.reshape(-1, model.hidden_dim).T.reshape(features.coarse.shape)
+        return self._decode(features, coarse, [(0, 0, _PADDING)])
+
+    def _decode(self, features: Features, coarse: Tensor, points: Sequence[Point]) -> list[Outline]:
+        given = torch.tensor(points, dtype=torch.float32, device=self._device)[None, None]
+        xy, labels = given[..., :2] * SIDE - 0.5, given[..., 2].int()
+        sparse, dense = self._model.prompt_encoder(xy, labels, None, None)
+        masks, qualities, tokens, presence = self._model.mask_decoder(
+            coarse, self._grid, sparse.to(self._dtype), dense, len(points) == 1, features.fine
+        )
+        arrays = (each[0, 0].float().cpu().numpy() for each in (masks, qualities, tokens))
+        readings = zip(*arrays, strict=True)
+        return [Outline(m, float(q), float(presence), token) for m, q, token in readings]
+
+    def memorise(self, features: Features, logits: np.ndarray, token: np.ndarray) -> Memory:
+        model = self._model
+        mask = functional.interpolate(self._tensor(logits)[None, None], SIDE, mode="bilinear")
+        mask = mask.sigmoid() * model.config.sigmoid_scale_for_mem_enc
+        mask += model.config.sigmoid_bias_for_mem_enc
+        encoded, positions = model.memory_encoder(features.coarse, mask)
+        pointer = model.object_pointer_proj(self._tensor(token)).view(-1, 1, model.mem_dim)
+        return Memory(_as_tokens(encoded), _as_tokens(positions), pointer)

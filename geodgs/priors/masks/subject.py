@@ -1,0 +1,152 @@
+"""The stages from frames to masks: motion, tracks, and the frames between keyframes."""
+
+import logging
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from geodgs.io.cache import Arrays, StageCache, digest
+from geodgs.io.lazy_arrays import LazyArrays
+from geodgs.priors.masks.between import snap_to_edges, union_at
+from geodgs.priors.masks.choice import Chooser, Evidence
+from geodgs.priors.masks.clicks import Click, follow_clicks
+from geodgs.priors.masks.motion import find_motion
+from geodgs.priors.masks.proposals import moving_patches
+from geodgs.priors.masks.regions import grown, pieces, scaled_mask
+from geodgs.priors.masks.sam import Sam
+from geodgs.priors.masks.take import Take, scaled
+from geodgs.priors.masks.tracking import Track, Tracker
+from geodgs.priors.masks.weights import ModelUnavailable, fetch_model
+from geodgs.progress import Progress, Reporter
+
+_MOTION_STRIDE = 4  # a multiple of every stride of keyframes, so that tracks meet the evidence
+_LEAST_SIDE = 48  # in smaller pictures flow is noise
+_log = logging.getLogger(__name__)
+
+
+class _Meter:
+    """One bar for all stages. Each has a share of it, and stops there if it runs over."""
+
+    TOTAL = 1000
+
+    def __init__(self, report: Reporter) -> None:
+        self._report, self._done, self._end, self._pace = report, 0.0, 0.0, 0.0
+
+    def begin(self, until: float, steps: int) -> None:
+        self._done, self._end = self._end, until * self.TOTAL
+        self._pace = (self._end - self._done) / max(steps, 1)
+
+    def step(self) -> None:
+        self._done = min(self._done + self._pace, self._end)
+        self._report(Progress("masks", round(self._done), self.TOTAL))
+
+
+def _survey(take: Take, cache: StageCache, name: str, meter: _Meter) -> Evidence:
+    """Maps of motion for every few frames, or none if nothing moves."""
+    if take.count < 2 or max(take.size) < _LEAST_SIDE:
+        return {}
+
+    def motion(frame: int) -> Arrays:
+        return vars(find_motion(take, frame))
+
+    evidence, is_certain = {}, False
+    frames = take.keyframes(_MOTION_STRIDE)
+    meter.begin(0.15, len(frames))
+    for frame in frames:
+        found = cache.remember(partial(motion, frame), name, "motion", frame)
+        evidence[frame] = found["evidence"]
+        is_certain |= bool(found["is_certain"] and moving_patches(found["evidence"]))
+        meter.step()
+    return evidence if is_certain else {}
+
+
+def _from_motion(take: Take, frame: int) -> np.ndarray:
+    evidence = find_motion(take, frame).evidence
+    near = grown(np.any([evidence > 1, *moving_patches(evidence)], axis=0), 0.01)
+    values = scaled(evidence * near, take.size)
+    # Flow spreads past an object's edge, so more than a half is asked for.
+    return snap_to_edges(take.picture(frame), values, max(take.size) // 60 + 1) > 0.7
+
+
+def _from_tracks(take: Take, shown: list[Track], cut: list[Track], frame: int) -> np.ndarray:
+    mask = union_at(take, shown, frame)
+    if not (removed := union_at(take, cut, frame)).any():
+        return mask
+    # Two outlines of one object never agree exactly, which would leave a rim of it.
+    kept, rim = mask & ~removed, grown(removed, 0.008)
+    for piece in pieces(kept):
+        if rim[piece].mean() > 0.8:
+            kept &= ~piece
+    return kept
+
+
+def _unpacked(
+    masks: list[np.ndarray], size: tuple[int, int], full_size: tuple[int, int], frame: int
+) -> np.ndarray:
+    mask = np.frombuffer(zlib.decompress(masks[frame].tobytes()), bool).reshape(size[::-1])
+    return scaled_mask(mask, full_size) * np.uint8(255)
+
+
+def find_subject(
+    frames: Sequence[np.ndarray],
+    cache: StageCache,
+    report: Reporter,
+    *,
+    device: torch.device | str = "cpu",
+    thorough: bool = False,
+    clicks: Sequence[Click] = (),
+    model: Path | None = None,
+) -> Sequence[np.ndarray] | None:
+    """A uint8 mask for each RGBA frame of one take, 255 on the subject; None if nothing moves.
+
+    `frames` may be lazy: each is read a few times, in any order. If any of the `clicks` is on the
+    subject, motion is not consulted. `thorough` outlines every frame, not every second one.
+    `model` is a folder with SAM 2.1, which is otherwise downloaded once.
+    """
+    take, meter = Take(frames), _Meter(report)
+    name = digest("masks", model)
+    meter.begin(0.02, take.count)
+    for frame in range(take.count):
+        name = digest(name, take.picture(frame))
+        meter.step()
+    is_clicked = any(click.is_subject for click in clicks)
+    evidence = {} if is_clicked else _survey(take, cache, name, meter)
+
+    outline: Callable[[int], np.ndarray] | None = None
+    if evidence or is_clicked:
+        try:
+            sam = Sam(fetch_model(model), torch.device(device))
+        except ModelUnavailable as error:
+            if clicks:
+                raise
+            _log.warning("%s, so the subject's outline comes from its motion alone", error)
+            outline, name = partial(_from_motion, take), digest(name, "motion alone")
+        else:
+            stride = 1 if thorough else 2
+            tracks = (len(clicks) + bool(evidence)) * len(take.keyframes(stride))
+            meter.begin(0.85, tracks + len(evidence) // 2)
+            tracker = Tracker(sam, take, cache, name, meter.step)
+            chooser = Chooser(sam, take, evidence, tracker) if evidence else None
+            found = chooser.choose(stride, meter.step) if chooser else []
+            shown, cut = follow_clicks(sam, take, tracker, clicks, stride, found)
+            outline = partial(_from_tracks, take, shown, cut) if shown else None
+    meter.begin(1, take.count if outline else 1)
+    if outline is None:
+        meter.step()
+        _log.info("Nothing was seen to move but the camera, so there is no subject to outline")
+        return None
+
+    def packed(frame: int) -> Arrays:
+        return {"mask": np.frombuffer(zlib.compress(outline(frame).tobytes()), np.uint8)}
+
+    masks = []
+    for frame in range(take.count):
+        masks.append(
+            cache.remember(partial(packed, frame), name, thorough, [*clicks], frame)["mask"]
+        )
+        meter.step()
+    return LazyArrays(take.count, partial(_unpacked, masks, take.size, take.full_size))

@@ -1,0 +1,135 @@
+"""Following an object through a take with SAM's memory, in a crop that moves with it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from geodgs.io.cache import StageCache, digest
+from geodgs.priors.masks.regions import Box, crop_around, iou, scaled_mask
+from geodgs.priors.masks.sam import Features, Memory, Sam
+from geodgs.priors.masks.sighting import Sighting, remembered
+from geodgs.priors.masks.take import Take
+
+Track = dict[int, Sighting | None]  # by keyframe; None where the object is hidden or has left
+_RECENT = 2  # memories besides the first; each costs time in every step
+_SLOWEST_ZOOM = 0.96  # a crop's shrinking in a frame: what passes behind a tree is no smaller
+_GOOD_QUALITY = 0.4
+_FLOW_SAY = 0.7
+
+
+class Tracker:
+    """`on_step` hears of each keyframe. `name` tells this take from others in the cache."""
+
+    def __init__(
+        self, sam: Sam, take: Take, cache: StageCache, name: str, on_step: Callable[[], None]
+    ) -> None:
+        self._sam, self._take, self._cache, self._name = sam, take, cache, name
+        self._on_step = on_step
+        self._latest: tuple[tuple[int, Box], Features] | None = None
+        self._memories: dict[bytes, Memory] = {}
+
+    def remembered(self, work: Callable[[], Sighting | None], *inputs: object) -> Sighting | None:
+        return remembered(self._cache, work, self._name, *inputs)
+
+    def _features(self, frame: int, crop: Box) -> Features:
+        if self._latest is None or self._latest[0] != (frame, crop):
+            self._latest = (frame, crop), self._sam.encode(self._take.picture(frame)[crop.slices])
+        return self._latest[1]
+
+    def _memory(self, seen: Sighting) -> Memory:
+        if seen.packed not in self._memories:
+            features = self._features(seen.frame, seen.crop)
+            self._memories[seen.packed] = self._sam.memorise(features, seen.logits, seen.token)
+        return self._memories[seen.packed]
+
+    def _look(
+        self,
+        frame: int,
+        crop: Box,
+        anchor: Sighting,
+        recent: Sequence[Sighting],
+        expected: np.ndarray,
+    ) -> Sighting | None:
+        self._memories = {seen.packed: self._memory(seen) for seen in (*recent[::-1], anchor)}
+        outlines = self._sam.recall(
+            self._features(frame, crop), [self._memory(anchor)], [*map(self._memory, recent)]
+        )
+        # SAM is often surest of one part alone, so what flow expects has a say.
+        expected = scaled_mask(expected[crop.slices], outlines[0].logits.shape)
+        best = max(outlines, key=lambda o: o.quality + _FLOW_SAY * iou(o.logits > 0, expected))
+        if best.presence < 0 or best.logits.max() < 0.5:
+            return None
+        return Sighting.of(frame, crop, best.logits, best.token, best.quality)
+
+    def _step(
+        self, frame: int, last: Sighting | None, anchor: Sighting, recent: Sequence[Sighting]
+    ) -> Sighting | None:
+        take = self._take
+        if last is None:
+            return self._look(
+                frame, Box(0, 0, *take.size), anchor, recent, np.zeros(take.size[::-1], bool)
+            )
+        before = last.mask(take.size)
+        carried = scaled_mask(take.carry(before, last.frame, frame), take.size)
+        least = np.array(last.crop[2:]) * _SLOWEST_ZOOM ** abs(frame - last.frame)
+        crop = crop_around(before | carried, tuple(least))
+        seen = self._look(frame, crop, anchor, recent, carried)
+        if seen and _is_cut_off(seen, take.size):
+            wider = crop_around(before | carried | seen.mask(take.size), crop[2:])
+            return self._look(frame, wider, anchor, recent, carried)
+        return seen
+
+    def _onwards(
+        self, seed: Sighting, frames: Iterable[int], gives_up: Callable[[Track], bool]
+    ) -> Track:
+        track: Track = {}
+        recent: list[Sighting] = []
+        last: Sighting | None = seed
+        history = digest(seed.frame, seed.crop, seed.packed)
+        for frame in frames:
+            history = digest(history, frame)
+            last = self.remembered(partial(self._step, frame, last, seed, recent), history)
+            track[frame] = last
+            self._on_step()
+            if last and last.quality > _GOOD_QUALITY:
+                recent = [*recent, last][-_RECENT:]
+            if gives_up(track):
+                break
+        return track
+
+    def track(
+        self,
+        seed: Sighting,
+        keyframes: Sequence[int],
+        gives_up: Callable[[Track], bool] = lambda track: False,
+    ) -> Track:
+        """Both ways from `seed`. `gives_up` is shown each way's steps so far, in their order."""
+        earlier = [frame for frame in reversed(keyframes) if frame < seed.frame]
+        later = [frame for frame in keyframes if frame > seed.frame]
+        track: Track = {seed.frame: seed}
+        for frames in earlier, later:
+            track |= self._onwards(seed, frames, gives_up)
+        return dict(sorted(track.items()))
+
+    def polish(self, track: Track, frame: int) -> None:
+        """Outlines a keyframe again from its neighbours, since memory does better than prompts."""
+        keyframes = list(track)
+        place = keyframes.index(frame)
+        near = keyframes[max(place - 2, 0) : place + 3]
+        seen = [each for key in near if key != frame and (each := track[key])]
+        if (old := track[frame]) and len(seen) > 1:
+            seen.sort(key=lambda each: -abs(each.frame - frame))
+            expected = old.mask(self._take.size)
+            work = partial(
+                self._look, frame, crop_around(expected), seen[-1], seen[-2:-1], expected
+            )
+            track[frame] = self.remembered(work, "polish", frame, seen[-1].packed) or old
+
+
+def _is_cut_off(seen: Sighting, size: tuple[int, int]) -> bool:
+    """Whether the object runs out of its crop, at a side that is not the picture's."""
+    mask, (left, top, width, height) = seen.logits > 0, seen.crop
+    sides = mask[:, 0], mask[0], mask[:, -1], mask[-1]
+    is_inner = left > 0, top > 0, left + width < size[0], top + height < size[1]
+    return any(inner and side.mean() > 0.03 for side, inner in zip(sides, is_inner, strict=True))
