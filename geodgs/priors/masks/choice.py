@@ -170,9 +170,6 @@ class Chooser:
         if sum(not rest[frame].any() for frame in own) >= max(len(own) / 2, 3):
             return True
         theirs = sum(strength(self._evidence[frame], mask) for frame, mask in rest.items())
-        _log.debug(
-            "belongs %s %s %s %s", min(own), max(own), round(sum(own.values()) / theirs, 2), share
-        )
         return sum(own.values()) > share * theirs
 
     def choose(self, stride: int, on_step: Callable[[], None]) -> list[Track]:
