@@ -29,8 +29,9 @@ class Child:
     def __init__(
         self, command: Command, listens: bool = False, variables: Mapping[str, str] | None = None
     ) -> None:
-        # At normal priority: Windows may move a lower one to the efficiency cores.
-        flags = subprocess.CREATE_NO_WINDOW if sys.platform == "win32" else 0
+        flags = 0  # at normal priority, since Windows may move a lower one to the efficiency cores
+        if sys.platform == "win32":
+            flags = subprocess.CREATE_NO_WINDOW
         try:
             self.process = subprocess.Popen(
                 command,

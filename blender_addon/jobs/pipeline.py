@@ -17,6 +17,12 @@ def run_folder(output: Path) -> Path:
     return output / "run"
 
 
+def can_resume(output: Path) -> bool:
+    """A run holds its own settings, from before its first checkpoint."""
+    run = run_folder(output)
+    return (run / "run.json").is_file() or (run / ".geodgs-next" / "request.json").is_file()
+
+
 @dataclass(frozen=True)
 class Pipeline:
     python: Path
@@ -24,13 +30,15 @@ class Pipeline:
     output: Path
     device: str
     bake_format: str
+    is_online: bool  # whether the trainer may download a model that it lacks
 
     def train_and_bake(self, job: Job, options: Sequence[str]) -> Generator[None, None, Path]:
         """Returns the bake's folder."""
         run = run_folder(self.output)
         job.begin("Starting the trainer")
         command = self._command("geodgs", "train", self.source, "-o", run, *options)
-        yield from job.run("The trainer", command, listens=True)
+        variables = {} if self.is_online else {"HF_HUB_OFFLINE": "1"}
+        yield from job.run("The trainer", command, listens=True, variables=variables)
 
         # Named after the run, so that training again never changes an earlier import's files.
         run_id = json.loads((run / "run.json").read_text("utf-8"))["id"]

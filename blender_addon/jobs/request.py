@@ -11,7 +11,7 @@ from ..paths import absolute
 from ..scene.clips import ClipTiming
 from ..scene.rig import scene_fps
 from ..scene.tracker import Solve, read_solve
-from .pipeline import Pipeline, run_folder
+from .pipeline import Pipeline, can_resume, run_folder
 
 # Roughly what the trainer makes of footage: splats for each pixel of the picture's mean side.
 _SPLATS = {"draft": 100, "standard": 250, "high": 500}
@@ -92,9 +92,9 @@ def read_request(scene: bpy.types.Scene, python: Path, resume: bool, overwrite: 
     if not source.exists():
         raise Problem(f"{source} does not exist")
     picked = absolute(settings.source)
-    pipeline = Pipeline(python, source, output, settings.device, _FORMAT)
+    pipeline = Pipeline(python, source, output, settings.device, _FORMAT, bpy.app.online_access)
     common = pipeline, source if picked.suffix.lower() == ".json" else picked, scene.name
-    if resume and (run_folder(output) / "run.json").is_file():  # which has the other settings
+    if resume and can_resume(output):
         return Request(*common, ["--resume"])
     if has_run(settings) and not (resume or overwrite):
         raise Problem(f"{output} already holds a run: resume it, or choose another folder")

@@ -56,10 +56,16 @@ class Blender:
             result = Path(scratch) / "result.json"
             profile = self.folder / "profile" if addon else Path(scratch) / "profile"
             profile.mkdir(exist_ok=True)
+            # With no downloaded model to be found, the trainer is quick, and the same everywhere.
+            variables = {
+                "BLENDER_USER_RESOURCES": str(profile),
+                "TMPDIR": scratch,
+                "HF_HOME": scratch,
+            }
             process = subprocess.run(
                 [self.python, "-X", "utf8", HERE / "in_blender", function, result],
                 input=json.dumps(arguments, default=os.fspath),
-                env={**os.environ, "BLENDER_USER_RESOURCES": str(profile), "TMPDIR": scratch},
+                env=os.environ | variables,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 encoding="utf-8",

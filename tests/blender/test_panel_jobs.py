@@ -127,11 +127,13 @@ def test_a_killed_trainer_is_explained(blender, panel):
 @posix_only
 def test_a_crash_shows_its_last_words_and_keeps_the_rest_in_the_log(each_blender, panel, tmp_path):
     broken = tmp_path / "python"
-    broken.write_text("#!/bin/sh\necho details >&2\necho 'ImportError: no torch' >&2\nexit 3\n")
+    broken.write_text(
+        "#!/bin/sh\necho offline=$HF_HUB_OFFLINE >&2\necho 'ImportError: no torch' >&2\nexit 3\n"
+    )
     broken.chmod(0o755)
     result = each_blender.call("jobs.train_once", **panel | {"python": broken})
     assert result["message"] == "The trainer stopped unexpectedly (code 3). ImportError: no torch"
-    assert "details" in result["shown_log"]
+    assert "offline=1" in result["shown_log"]  # as Blender is, until its user allows otherwise
 
 
 @posix_only

@@ -39,7 +39,7 @@ def train_cancel_resume(python, clip, *options):
     clip = Path(clip)
     output = clip.with_name(f"{clip.stem}_splats")
     output.mkdir()
-    pipeline = Pipeline(Path(python), clip, output, "auto", "usd")
+    pipeline = Pipeline(Path(python), clip, output, "auto", "usd", is_online=False)
     result = {"cancelled": _follow(pipeline, options, cancel=True)}
     result["resumed"] = _follow(pipeline, ["--resume"], cancel=False)
     bakes = map(open_bake, output.glob("bake-*"))
