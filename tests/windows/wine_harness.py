@@ -52,6 +52,8 @@ class Wine:
             "HOME": str(prefix),  # or Wine links the user's folders to the real ones
             "LC_ALL": "C.UTF-8",
             "KMP_AFFINITY": "disabled",  # Intel's OpenMP misreads Wine's list of processors
+            # Under Wine on an AMD EPYC, NumPy's Haswell kernel crashes in a plain matrix product.
+            "OPENBLAS_CORETYPE": "Sandybridge",
             "HF_HUB_OFFLINE": "1",
         }
 
