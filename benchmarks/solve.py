@@ -4,10 +4,12 @@
     python benchmarks/solve.py examples/robot.mp4 --truth examples/robot_truth/cameras.json
 
 `jolt` is the largest second difference of the path, and `path` the largest distance from the true
-path after a similarity fit; both are shares of the path's extent.
+path after a similarity fit; both are shares of the path's extent. `error` is the median
+reprojection error of the solve's tracks. The time includes decoding.
 """
 
 import argparse
+import os
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,6 +39,8 @@ def summary(capture: Capture, truth: Cameras | None) -> str:
         f"error {capture.solve_error or 0:.2f} px",
         f"focal {camera.fx:.1f} px at {camera.width}x{camera.height}",
     ]
+    if (zoom := max(focals := [frame.camera.fx for frame in capture.frames]) / min(focals)) > 1:
+        parts.append(f"zoom {zoom:.2f}x")
     if capture.distortion:
         parts.append(f"k1 {capture.distortion.k1:.3f}")
     if capture.points is not None:
@@ -50,6 +54,11 @@ def summary(capture: Capture, truth: Cameras | None) -> str:
     return ", ".join(parts)
 
 
+def processor_seconds() -> float:
+    """With those of child processes, where the system counts them."""
+    return sum(os.times()[:4])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -58,17 +67,20 @@ def main() -> None:
     parser.add_argument("--frames", help="START:STOP, for every clip")
     parser.add_argument("--masks", help="a folder of subject masks")
     parser.add_argument("--truth", type=Path, help="the true path, as a geodgs-cameras file")
+    parser.add_argument("--camera-motion", default="auto", help="moving, pan or fixed")
     arguments = parser.parse_args()
-    selection = Selection(frames=arguments.frames, masks=arguments.masks)
+    selection = Selection(
+        frames=arguments.frames, masks=arguments.masks, camera_motion=arguments.camera_motion
+    )
     truth = Cameras.read(arguments.truth) if arguments.truth else None
     for clip in arguments.clips:
-        wall, cpu = time.perf_counter(), time.process_time()
-        with TemporaryDirectory() as workspace:
+        wall, cpu = time.perf_counter(), processor_seconds()
+        with TemporaryDirectory() as store:
             try:
-                result = summary(load_capture(clip, selection, Path(workspace)), truth)
+                result = summary(load_capture(clip, selection, Path(store)), truth)
             except GeodgsError as error:
                 result = f"stopped: {error}"
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        wall, cpu = time.perf_counter() - wall, processor_seconds() - cpu
         print(f"{clip}: {result}, {wall:.1f} s ({cpu:.1f} CPU s)", flush=True)
 
 

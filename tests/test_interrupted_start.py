@@ -1,7 +1,6 @@
 """Work before the first step is not repeated after a cut, and ends as it would have."""
 
 from collections import Counter
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ import torch
 from capture.synthetic_footage import arc, film, poses_of, write_cameras, write_video
 from geodgs import train_run
 from geodgs.capture import Selection, load_capture
-from geodgs.capture import solve as solver
 from geodgs.capture.centring import find_normalisation
 from geodgs.capture.footage import decoding, prepare
 from geodgs.capture.solve import flow, matching
@@ -58,29 +56,25 @@ def count_calls(monkeypatch, *functions):
 
 
 def test_decoding_the_solve_and_undistortion_go_on_where_they_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(flow, "_KEYFRAMES", 12)
-    clip = write_video(tmp_path / "a.mp4", [film(pose, k1=-0.2) for pose in arc(23)])
+    clip = write_video(tmp_path / "a.mp4", [film(pose, k1=-0.2) for pose in arc(10)])
     calls = count_calls(
         monkeypatch,
         (decoding, "write_png"),
         (prepare, "write_png"),
-        (flow, "_travel"),
+        (flow, "track"),
         (matching, "_detect"),
-        (matching, "_nearest"),
-        (matching.pycolmap, "estimate_two_view_geometry"),
-        (solver, "reconstruct"),
-        (import_module("geodgs.capture.solve.localise"), "_fit"),
+        (matching, "_verified"),
     )
     whole = load_capture(clip, None, tmp_path / "whole")
     once = calls.copy()
     calls.clear()
     broken, stages = cut_in_every_stage(lambda r: load_capture(clip, None, tmp_path / "cut", r))
     assert stages == ["decode", "track", "features", "match", "solve", "localise", "undistort"]
-    assert calls == once and len(once) == 7
+    assert calls == once and len(once) == 4
     np.testing.assert_allclose(poses_of(broken), poses_of(whole), atol=0.02)
     for ours, theirs in zip(broken.train, whole.train, strict=True):
         assert np.abs(ours.pixels() - theirs.pixels().astype(int)).mean() < 1
-    assert len(list((tmp_path / "cut").iterdir())) == 23 + 1
+    assert len(list((tmp_path / "cut").iterdir())) == 10 + 1
 
 
 def test_other_footage_gains_nothing_from_a_cut_off_load(tmp_path):

@@ -35,10 +35,10 @@ def pan(count):
     return [looking((0, -4, 1.5), (x, 0, 0.8)) for x in np.linspace(-1.2, 1.2, count)]
 
 
-def film(pose, k1=0.0):
+def film(pose, k1=0.0, zoom=1.0):
     """The room, whose floor is z = 0, from a camera with OpenCV axes."""
     pixels = np.stack(np.meshgrid(*(np.arange(n) + 0.5 for n in SIZE)), -1).reshape(-1, 1, 2)
-    lens = np.array([[FOCAL, 0, SIZE[0] / 2], [0, FOCAL, SIZE[1] / 2], [0, 0, 1]])
+    lens = np.array([[zoom * FOCAL, 0, SIZE[0] / 2], [0, zoom * FOCAL, SIZE[1] / 2], [0, 0, 1]])
     plane = cv2.undistortPoints(pixels, lens, np.array([k1, 0, 0, 0])).reshape(-1, 2)
     rays, eye = np.c_[plane, np.ones(len(plane))] @ pose[:3, :3].T + 1e-12, pose[:3, 3]
     reach = np.array([(position - eye[axis]) / rays[:, axis] for axis, position in _WALLS])

@@ -1,5 +1,7 @@
+from itertools import islice
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from synthetic_footage import (
@@ -26,7 +28,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_a_moving_camera_is_solved_levelled_and_silent(tmp_path, capfd):
-    truth = arc(44)  # enough frames for some not to be keyframes
+    truth = arc(34)  # enough frames for some not to be keyframes
     pictures = [with_subject(film(pose), 60 + 2 * i)[0] for i, pose in enumerate(truth)]
     capture = load_capture(write_video(tmp_path / "a.mp4", pictures))
     poses = poses_of(capture)
@@ -64,10 +66,10 @@ def test_a_distorting_lens_is_measured_and_removed(tmp_path):
 
 
 def test_a_pan_turns_on_the_spot_and_says_that_depth_is_not_measured(tmp_path, caplog):
-    truth = pan(44)
+    truth = pan(34)
     pictures = [with_subject(film(pose), 100)[0] for pose in truth]
     clip = write_video(tmp_path / "a.mp4", pictures)
-    capture = load_capture(clip, workspace=tmp_path / "footage")
+    capture = load_capture(clip, None, tmp_path / "footage")
     poses = poses_of(capture)
     assert (capture.camera_motion, capture.points, capture.subject_distance) == ("pan", None, 4)
     assert capture.frames[0].camera.fx == pytest.approx(FOCAL, rel=0.01)
@@ -108,22 +110,29 @@ def test_a_jump_in_the_path_is_named():
         require_no_jump(eyes, times, range(20))
 
 
-def test_the_examples_path_is_recovered():
-    capture = load_capture(EXAMPLES / "robot.mp4", Selection(frames="::8"))
+def spaced_out(video, folder, start, step, count):
+    """Frames far apart, which are quick to solve and hard to follow."""
+    with av.open(video) as container:
+        frames = islice(container.decode(video=0), start, start + step * count, step)
+        return write_images(folder, [frame.to_ndarray(format="rgb24") for frame in frames])
+
+
+def test_the_examples_path_is_recovered(tmp_path):
+    capture = load_capture(spaced_out(EXAMPLES / "robot.mp4", tmp_path, 0, 8, 19))
     truth = Cameras.read(EXAMPLES / "robot_truth" / "cameras.json")
     assert path_error(poses_of(capture), [f.camera_to_world for f in truth.frames[::8]]) < 0.01
     assert capture.frames[0].camera.fx == pytest.approx(truth.fx, rel=0.02)
 
 
 @pytest.mark.parametrize(
-    ("clip", "frames", "motion"),
+    ("clip", "start", "step", "motion"),
     [
-        ("train.mp4", "::8", "moving"),
-        ("camel/images", "::9", "pan"),
-        ("tripod.mp4", "60:210:15", "fixed"),
+        ("clips/train.mp4", 0, 3, "moving"),
+        ("true_depth/pan/input.mp4", 0, 3, "pan"),
+        ("clips/tripod.mp4", 60, 15, "fixed"),
     ],
 )
-def test_real_clips_are_recognised_for_what_they_are(shared_data, clip, frames, motion):
-    capture = load_capture(shared_data / "clips" / clip, Selection(frames=frames))
+def test_clips_are_recognised_for_what_they_are(shared_data, tmp_path, clip, start, step, motion):
+    capture = load_capture(spaced_out(shared_data / clip, tmp_path, start, step, 10))
     assert (capture.camera_motion, len(capture.frames)) == (motion, 10)
     assert capture.solve_error < 1

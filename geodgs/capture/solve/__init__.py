@@ -1,45 +1,40 @@
 """The camera solve: is the camera fixed, turning or travelling, and where is it in each frame?"""
 
 import logging
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from dataclasses import dataclass, replace
+from itertools import count, pairwise
 
 import numpy as np
-import pycolmap
-from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial.transform import Rotation
 
+from geodgs.capture.footage.clip import name_spans, spans
 from geodgs.capture.points import plausible
-from geodgs.capture.solve.checks import ADVICE, require_no_jump, require_posed
-from geodgs.capture.solve.flow import choose_keyframes
+from geodgs.capture.solve import flow
+from geodgs.capture.solve.bundle import Bundle
+from geodgs.capture.solve.checks import (
+    ADVICE,
+    linked_frames,
+    require_no_jump,
+    require_one_shot,
+    require_posed,
+)
+from geodgs.capture.solve.kinds import STILL_PX, Candidates, is_fixed
 from geodgs.capture.solve.localise import localise
-from geodgs.capture.solve.matching import MIN_MATCHES, detect, match
-from geodgs.capture.solve.rotation import USUAL_FOCAL, fit_rotations
-from geodgs.capture.solve.structure import reconstruct
-from geodgs.capture.solve.types import GreyFrames, Model, Pair, centred_lens
+from geodgs.capture.solve.matching import match
+from geodgs.capture.solve.points import MIN_POINTS, static_points
+from geodgs.capture.solve.types import MIN_MATCHES, USUAL_FOCAL, GreyFrames, Tracks, centred_lens
 from geodgs.capture.solve.world import placed
 from geodgs.capture.types import CameraMotion
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
-from geodgs.io.cache import Arrays
 from geodgs.progress import Progress, Reporter
 
-_NOISE_PX = 1.2  # of one weak feature in compressed video
-_STILL_PX = 0.4  # of many features together
-_PAN_PARALLAX = 0.003  # of the long side: less than this measures no depth
-_DISTORTION_GAIN = 0.9  # removing distortion softens the picture, so it must earn its place
-_MAX_ERROR_PX = 1.5
-_MIN_POINTS = 50
-_FOCAL_RANGE = 0.2, 12  # times the long side
+_LONGEST_GAP = 8  # frames that may be lost to a flash or a blur
+_MATCHED_FRAMES = 10  # of a video, at least
+_THIN_LINK = 60  # tracks between neighbouring frames: with fewer, both are matched as well
+_COMPARED_TRACKS = 150  # in a keyframe, while the kinds of camera are compared
+_POOR_PX, _USELESS_PX = 1.5, 8.0
 _log = logging.getLogger(__name__)
-
-# Importing pycolmap has just put a crash report in place of the program's own SIGTERM handler.
-if threading.current_thread() is threading.main_thread():
-    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 
 
 @dataclass(frozen=True)
@@ -53,90 +48,63 @@ class Solve:
     zoom: np.ndarray | None = None  # (frames,) times the lens's focal length, which is a pinhole's
 
 
-@contextmanager
-def _silent_colmap() -> Iterator[None]:
-    before = pycolmap.logging.minloglevel
-    pycolmap.logging.minloglevel = int(pycolmap.logging.FATAL)
+def _observe(views: GreyFrames, is_sequence: bool, report: Reporter) -> tuple[Tracks, np.ndarray]:
+    """The tracks, and the keyframes."""
+    if not is_sequence:
+        return match(views, list(range(views.count)), False, report), np.arange(views.count)
+
+    def follow() -> dict[str, np.ndarray]:
+        return vars(flow.track(views, _LONGEST_GAP, report))
+
+    tracks = Tracks(**views.cache.remember(follow, "tracks", views.is_masked))
+    if not len(keyframes := flow.choose_keyframes(tracks, views.size)):
+        return tracks, keyframes
+    spread = np.linspace(0, len(keyframes) - 1, max(_MATCHED_FRAMES, len(keyframes) // 4))
+    thin = [ends for ends in pairwise(tracks.frames) if len(tracks.shifts(*ends)) < _THIN_LINK]
+    matched = np.union1d(keyframes[spread.round().astype(int)], thin).astype(int)
+    return tracks + match(views, matched.tolist(), True, report), np.union1d(keyframes, matched)
+
+
+def _observe_one_shot(
+    views: GreyFrames, is_sequence: bool, indices: range, report: Reporter
+) -> tuple[Tracks, np.ndarray]:
+    tracks, keyframes = _observe(views, is_sequence, report)
+    linked = linked_frames(tracks)
     try:
-        yield
-    finally:
-        pycolmap.logging.minloglevel = before
+        require_one_shot(views, linked, _LONGEST_GAP * is_sequence, indices)
+    except GeodgsError:
+        if not views.is_masked:
+            raise
+        _log.warning("the masks may hide too much to follow the camera: solving without them")
+        return _observe_one_shot(replace(views, use_masks=False), is_sequence, indices, report)
+    if lost := [indices[frame] for frame in np.setdiff1d(range(views.count), linked)]:
+        _log.warning(
+            "the camera is interpolated in frames %s, which are blurred, flashed or covered",
+            name_spans(spans(lost, indices.step)),
+        )
+    return tracks.within(linked), np.intersect1d(keyframes, linked)
 
 
-def _largest_group(pairs: list[Pair]) -> list[Pair]:
-    groups = DisjointSet(frame for pair in pairs for frame in (pair.first, pair.second))
-    for pair in pairs:
-        groups.merge(pair.first, pair.second)
-    largest = max(groups.subsets(), key=len)
-    return [pair for pair in pairs if pair.first in largest]
+def _fixed(views: GreyFrames, is_sequence: bool, error: float | None) -> Solve:
+    lens = centred_lens(views.size, USUAL_FOCAL * max(views.size))
+    poses, _ = placed(np.tile(np.eye(4), (views.count, 1, 1)), None, lens)
+    return Solve("fixed", lens, poses, None, is_sequence, error)
 
 
-def _simplest(pinhole: Model, distorted: Model) -> Model:
-    return distorted if distorted.error < _DISTORTION_GAIN * pinhole.error else pinhole
-
-
-def _fixed(pairs: list[Pair], size: tuple[int, int]) -> Model | None:
-    """The camera is fixed if a good part of the picture stays put, whatever the rest does."""
-    shifts, drifts = [], []
-    for pair in pairs:
-        shifts.append(np.quantile(pair.shifts, 0.3))
-        calm = pair.shifts <= max(shifts[-1], _NOISE_PX)
-        drifts.append(np.linalg.norm(np.median((pair.second_xy - pair.first_xy)[calm], axis=0)))
-    if np.quantile(shifts, 0.95) > _NOISE_PX or np.quantile(drifts, 0.95) > _STILL_PX:
-        return None
-    frames = range(min(pair.first for pair in pairs), max(pair.second for pair in pairs) + 1)
-    lens = centred_lens(size, USUAL_FOCAL * max(size))
-    return Model(lens, dict.fromkeys(frames, np.eye(4)), {}, float(np.median(shifts)))
-
-
-def _is_sound(model: Model, size: tuple[int, int]) -> bool:
-    return (
-        model.points is not None
-        and len(model.points) >= _MIN_POINTS
-        and model.error < _MAX_ERROR_PX
-        and _FOCAL_RANGE[0] < model.lens.fx / max(size) < _FOCAL_RANGE[1]
-    )
-
-
-def _solve_keyframes(
-    views: GreyFrames,
-    keyframes: list[int],
-    is_sequence: bool,
-    report: Reporter,
-    motion: CameraMotion | None,
-) -> tuple[CameraMotion, Model]:
-    if motion == "fixed":
-        lens = centred_lens(views.size, USUAL_FOCAL * max(views.size))
-        return motion, Model(lens, dict.fromkeys(range(views.count), np.eye(4)), {}, 0.0)
-    features = {}
-    for done, frame in enumerate(keyframes):
-        report(Progress("features", done, len(keyframes)))
-        features[frame] = detect(views, frame)
-    verified = match(views, features, is_sequence, report)
-    if not verified:
-        is_blank = np.median([len(found.xy) for found in features.values()]) < 2 * MIN_MATCHES
-        cause = "the clip is featureless" if is_blank else "no two frames share enough features"
-        raise GeodgsError(f"the camera cannot be found, because {cause}: {ADVICE}")
-    pairs = _largest_group([pair for pair, _ in verified])
-    if not motion and (fixed := _fixed(pairs, views.size)):
-        return "fixed", fixed
-
-    # Structure from motion "succeeds" without parallax too, with invented depths: so test first.
-    fits = [fit_rotations(pairs, views.size, with_distortion) for with_distortion in (False, True)]
-    parallax = min(np.quantile(misses, 0.9) for _, misses in fits) / max(views.size)
-    _log.debug("turning alone misses by %.2f px", parallax * max(views.size))
-    pan = _simplest(*(model for model, _ in fits))
-    if motion == "pan" or (not motion and parallax < _PAN_PARALLAX):
-        return "pan", pan
-    with TemporaryDirectory(dir=views.folder) as scratch:
-        models = reconstruct(features, verified, views.size, Path(scratch), report)
-    if models and _is_sound(moving := _simplest(*models), views.size):
-        return "moving", moving
-    if parallax < 2 * _PAN_PARALLAX:
-        return "pan", pan
-    raise GeodgsError(
-        "no camera path fits the clip: too much of the picture moves, or the lens zooms; " + ADVICE
-    )
+def _require_fit(bundle: Bundle, seen: Tracks, indices: range) -> float:
+    """Returns the typical error."""
+    errors = bundle.errors(seen)
+    if (error := float(np.median(errors))) > _USELESS_PX:
+        raise GeodgsError(
+            f"no camera fits the clip (the best misses by {error:.0f} px): too much of the picture "
+            f"moves, or --camera-motion is wrong; {ADVICE}"
+        )
+    if bundle.times is None:  # a photograph has no neighbours to lean on
+        fitting = np.bincount(seen.frame, errors < max(2, 3 * error))
+        require_posed(np.flatnonzero(fitting >= min(MIN_MATCHES, fitting.max())).tolist(), indices)
+    if error > _POOR_PX:
+        _log.warning("the camera misses by %.1f px, so the background will be soft", error)
+    return error
 
 
 def solve(
@@ -147,27 +115,43 @@ def solve(
     motion: CameraMotion | None = None,
 ) -> Solve:
     """`indices` and `times` are those of the views in their source. `motion` is the user's word."""
-    keyframes, is_sequence = choose_keyframes(views, report)
-    if len(keyframes) < views.count:
-        _log.warning(
-            "solving the camera on %d keyframes, and following it through the other %d frames",
-            len(keyframes),
-            views.count - len(keyframes),
+    is_sequence = flow.flows(views)
+    if motion == "fixed":
+        return _fixed(views, is_sequence, None)
+    tracks, keyframes = _observe_one_shot(views, is_sequence, indices, report)
+    seen = tracks.within(keyframes)
+    ticks = np.array(times) / np.median(np.diff(times)) if is_sequence else None
+    blank = Bundle.blank(views.size, ticks, views.count, tracks.count)
+    if not motion and is_fixed(seen):
+        blank.place(seen)
+        return _fixed(views, is_sequence, float(np.median(blank.errors(seen))))
+
+    done, expected = count(), len(keyframes) + 12
+
+    def tick() -> None:
+        report(Progress("solve", min(next(done), expected - 1), expected))
+
+    some = seen.thinned(_COMPARED_TRACKS) if is_sequence else seen
+    bundle = Candidates(blank, some, views.is_masked, views.folder, tick).best(motion)
+    report(Progress("localise", len(some.frames), views.count))
+    bundle, seen = localise(bundle, tracks, some.frames)
+    error = _require_fit(bundle, seen, indices)
+
+    zoom = np.exp(bundle.log_zooms - bundle.log_zooms.min()) if bundle.zooms else None
+    turns = Rotation.from_matrix(bundle.rotations[0].T @ bundle.rotations).magnitude()
+    if not motion and not bundle.travels and turns.max() * bundle.focal < STILL_PX:
+        return replace(_fixed(views, is_sequence, error), zoom=zoom)
+    lens = centred_lens(views.size, bundle.focal * np.exp(bundle.log_zooms.min()), bundle.k1)
+    points = static_points(bundle, seen) if bundle.travels else None
+    if motion == "moving" and (points is None or len(points) < MIN_POINTS):
+        raise GeodgsError(
+            "--camera-motion is moving, but the clip has too little parallax to measure any depth: "
+            "leave the option out"
         )
-
-    def work() -> Arrays:
-        with _silent_colmap():
-            kind, model = _solve_keyframes(views, keyframes, is_sequence, report, motion)
-        return model.arrays() | {"motion": np.array(kind)}
-
-    found = views.cache.remember(work, "keyframes", motion)
-    motion, model = found["motion"].item(), Model.of(found, views.size)
-    posed = model.poses if motion == "fixed" else localise(views, model, report)
-    require_posed(posed, indices)
-    poses, points = np.array([posed[frame] for frame in range(views.count)]), model.points
     if points is not None:
-        points = points[plausible(points, poses[:, :3, 3])]
-    poses, points = placed(poses, points, model.lens)
+        points = points[plausible(points, bundle.positions)]
+    poses, points = placed(bundle.poses, points, lens)
     if is_sequence:
         require_no_jump(poses[:, :3, 3], np.array(times), indices)
-    return Solve(motion, model.lens, poses, points, is_sequence, model.error)
+    kind: CameraMotion = "moving" if bundle.travels else "pan"
+    return Solve(kind, lens, poses, points, is_sequence, error, zoom)

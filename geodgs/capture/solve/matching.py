@@ -1,25 +1,26 @@
-"""SIFT features of the keyframes, and the matches between them."""
+"""SIFT matches: they tie photographs together, and a video's frames to those long before."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 
 import cv2
 import numpy as np
-import pycolmap
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
-from geodgs.capture.solve.types import GreyFrames, Pair
+from geodgs.capture.solve.types import MIN_MATCHES, GreyFrames, Tracks
 from geodgs.io.cache import Arrays
 from geodgs.progress import Progress, Reporter
 
-MIN_MATCHES = 20
 _FEATURES = 1800
 _CELLS = 16  # along the long side
 _RATIO = 0.8
-_OFFSETS = (1, 2, 3, 5, 8, 13, 21, 34)  # in keyframes
+_OFFSETS = (1, 2, 3, 5, 8, 13, 21, 34)  # in matched frames
 _EXHAUSTIVE_UP_TO = 40  # photographs, whose order says little
 _MAX_ERROR_PX = 1.5
+_MIN_INLIERS = 20
 
 
 @dataclass(frozen=True)
@@ -28,90 +29,96 @@ class Features:
     descriptors: np.ndarray  # of unit length
 
 
-def detect(views: GreyFrames, frame: int) -> Features:
-    return Features(**views.cache.remember(lambda: vars(_detect(views, frame)), "features", frame))
-
-
-def _detect(views: GreyFrames, frame: int) -> Features:
-    sift = cv2.SIFT.create(4 * _FEATURES, contrastThreshold=0.012, enable_precise_upscale=True)
-    keypoints, descriptors = sift.detectAndCompute(*views.planes(frame))
+def _detect(grey: np.ndarray, background: np.ndarray | None) -> Arrays:
+    sift = cv2.SIFT.create(2 * _FEATURES, contrastThreshold=0.012, enable_precise_upscale=True)
+    keypoints, histograms = sift.detectAndCompute(grey, background)
     if not keypoints:
-        return Features(np.zeros((0, 2)), np.zeros((0, 128), np.float32))
-    strongest = np.argsort([-keypoint.response for keypoint in keypoints], kind="stable")
-    xy = np.array([keypoint.pt for keypoint in keypoints])[strongest] + 0.5
+        return {"xy": np.zeros((0, 2)), "descriptors": np.zeros((0, 128), np.float32)}
+    # SIFT repeats a point for each of its orientations.
+    xy, distinct = np.unique([point.pt for point in keypoints], axis=0, return_index=True)
+    strongest = np.argsort([-keypoints[i].response for i in distinct], kind="stable")
+    xy, histograms = xy[strongest] + 0.5, histograms[distinct[strongest]]
     # Cells take turns, so that a boldly patterned subject cannot outvote a plain background.
-    cell = (xy * _CELLS // max(views.size)) @ [1, _CELLS]
+    cell = (xy * _CELLS // max(grey.shape)) @ [1, _CELLS]
     by_cell = np.argsort(cell, kind="stable")
-    turn = np.empty(len(xy), int)
-    turn[by_cell] = np.arange(len(xy)) - np.searchsorted(cell[by_cell], cell[by_cell])
+    turn = np.empty(len(cell), int)
+    turn[by_cell] = np.arange(len(cell)) - np.searchsorted(cell[by_cell], cell[by_cell])
     kept = np.argsort(turn, kind="stable")[:_FEATURES]
-    histograms = descriptors[strongest[kept]]
-    return Features(xy[kept], np.sqrt(histograms / (histograms.sum(1, keepdims=True) + 1e-9)))
+    descriptors = np.sqrt(histograms / (histograms.sum(1, keepdims=True) + 1e-9))
+    return {"xy": xy[kept], "descriptors": descriptors[kept]}
 
 
-def _nearest(first: Features, second: Features) -> Arrays:
-    """Index pairs that choose each other, and clearly."""
-    if min(len(first.xy), len(second.xy)) < MIN_MATCHES:
-        return {"matches": np.zeros((0, 2), np.uint32)}
+def _nearest(first: Features, second: Features) -> np.ndarray:
+    """(N, 2) indices of features that choose each other, and clearly."""
+    if min(len(first.xy), len(second.xy)) < _MIN_INLIERS:
+        return np.zeros((0, 2), int)
     cosines = first.descriptors @ second.descriptors.T
     rows, best = np.arange(len(cosines)), cosines.argmax(1)
     top = cosines[rows, best]
     mutual = top >= cosines.max(0)[best]
     cosines[rows, best] = -1
     clear = 1 - top < _RATIO**2 * (1 - cosines.max(1))
-    return {"matches": np.c_[rows, best][mutual & clear].astype(np.uint32)}
+    return np.c_[rows, best][mutual & clear]
 
 
-def colmap_camera(size: tuple[int, int], focal: float) -> pycolmap.Camera:
-    params = [focal, size[0] / 2, size[1] / 2, 0]
-    return pycolmap.Camera(
-        camera_id=1, model="SIMPLE_RADIAL", width=size[0], height=size[1], params=params
-    )
+def _verified(first: Features, second: Features) -> Arrays:
+    """The matches that one rigid motion explains."""
+    matches = _nearest(first, second)
+    shifts = np.linalg.norm(first.xy[matches[:, 0]] - second.xy[matches[:, 1]], axis=1)
+    if len(shifts) and np.quantile(shifts, 0.3) > 4:  # what stays put is a logo or a caption
+        matches = matches[shifts > 1]
+    if len(matches) >= _MIN_INLIERS:
+        ends = first.xy[matches[:, 0]], second.xy[matches[:, 1]]
+        found, inliers = cv2.findFundamentalMat(*ends, cv2.FM_RANSAC, _MAX_ERROR_PX, 0.999, 500)
+        # Without any movement there is no fundamental matrix.
+        is_still = np.linalg.norm(ends[0] - ends[1], axis=1) < _MAX_ERROR_PX
+        matches = matches[is_still if found is None else inliers.ravel() > 0]
+    return {"matches": matches if len(matches) >= _MIN_INLIERS else matches[:0]}
 
 
-def match(
-    views: GreyFrames, features: dict[int, Features], is_sequence: bool, report: Reporter
-) -> list[tuple[Pair, pycolmap.TwoViewGeometry]]:
-    """Pairs of keyframes, with those of their matches that one rigid motion explains."""
-    frames = list(features)
-    wanted = [(a, b) for step in _OFFSETS for a, b in zip(frames, frames[step:], strict=False)]
-    if not is_sequence and len(frames) <= _EXHAUSTIVE_UP_TO:
-        wanted = list(combinations(frames, 2))
-    candidates = []
+def homography(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
+    """From one picture to another, in OpenCV's pixels; None if they share too little."""
+    first, second = (Features(**_detect(grey, None)) for grey in (before, after))
+    if len(matches := _nearest(first, second)) < MIN_MATCHES:
+        return None
+    ends = first.xy[matches[:, 0]] - 0.5, second.xy[matches[:, 1]] - 0.5
+    warp, inliers = cv2.findHomography(*ends, cv2.RANSAC, max(before.shape) / 100)
+    return warp if warp is not None and inliers.sum() >= MIN_MATCHES else None
+
+
+def pairs_of(frames: Sequence[int], in_order: bool) -> list[tuple[int, int]]:
+    """Which frames to compare: near ones, and ever fewer far ones."""
+    if not in_order and len(frames) <= _EXHAUSTIVE_UP_TO:
+        return list(combinations(frames, 2))
+    return [pair for step in _OFFSETS for pair in zip(frames, frames[step:], strict=False)]
+
+
+def match(views: GreyFrames, frames: list[int], in_order: bool, report: Reporter) -> Tracks:
+    def detect(frame: int) -> Arrays:
+        return _detect(*views.planes(frame))
+
+    features, masked = [], views.is_masked
+    for done, frame in enumerate(frames):
+        report(Progress("features", done, len(frames)))
+        features.append(
+            Features(**views.cache.remember(partial(detect, frame), "sift", frame, masked))
+        )
+    wanted = pairs_of(range(len(frames)), in_order)
+    starts = np.cumsum([0, *(len(found.xy) for found in features)])
+    links = [np.zeros((0, 2), int)]
     for done, (a, b) in enumerate(wanted):
-        report(Progress("match", done, 2 * len(wanted)))
-        work = partial(_nearest, features[a], features[b])
-        candidates.append(views.cache.remember(work, "nearest", a, b)["matches"])
+        report(Progress("match", done, len(wanted)))
+        work = partial(_verified, features[a], features[b])
+        matches = views.cache.remember(work, "matches", frames[a], frames[b], masked)["matches"]
+        links.append(matches + starts[[a, b]])
 
-    camera = colmap_camera(views.size, max(views.size))
-    options = pycolmap.TwoViewGeometryOptions(detect_watermark=False, min_num_inliers=MIN_MATCHES)
-    options.ransac.mergedict(
-        {"max_error": _MAX_ERROR_PX, "min_num_trials": 30, "max_num_trials": 300, "random_seed": 0}
+    ends = np.concatenate(links).T
+    graph = sparse.coo_array((np.ones(ends.shape[1]), ends), shape=(starts[-1], starts[-1]))
+    track = connected_components(graph, directed=False)[1].astype(int)
+    frame = np.repeat(frames, np.diff(starts))
+    # A track with two features in one frame holds a false match.
+    _, place, repeats = np.unique(
+        track * views.count + frame, return_inverse=True, return_counts=True
     )
-
-    def estimate(ends: tuple[int, int], matches: np.ndarray) -> Arrays:
-        first, second = (features[frame].xy for frame in ends)
-        shifts = np.linalg.norm(first[matches[:, 0]] - second[matches[:, 1]], axis=1)
-        if len(shifts) and np.quantile(shifts, 0.3) > 4:  # what stays put is a logo or a caption
-            matches = matches[shifts > 1]
-        found = pycolmap.estimate_two_view_geometry(camera, first, camera, second, matches, options)
-        fields = {name: getattr(found, name) for name in ("E", "F", "H", "inlier_matches")}
-        known = {name: np.array(value) for name, value in fields.items() if value is not None}
-        return known | {"config": np.array(int(found.config))}
-
-    def verify(ends: tuple[int, int], matches: np.ndarray) -> pycolmap.TwoViewGeometry:
-        fields = views.cache.remember(partial(estimate, ends, matches), "geometry", *ends)
-        return pycolmap.TwoViewGeometry(config=int(fields.pop("config")), **fields)
-
-    pairs = []
-    pool = ThreadPoolExecutor(cv2.getNumberOfCPUs())
-    try:
-        for done, geometry in enumerate(pool.map(verify, wanted, candidates)):
-            report(Progress("match", len(wanted) + done, 2 * len(wanted)))
-            (a, b), kept = wanted[done], np.array(geometry.inlier_matches)
-            if len(kept) >= MIN_MATCHES:
-                pair = Pair(a, b, kept, features[a].xy[kept[:, 0]], features[b].xy[kept[:, 1]])
-                pairs.append((pair, geometry))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return pairs
+    tracks = Tracks(frame, track, np.concatenate([found.xy for found in features]))
+    return tracks[repeats[place] == 1].within(np.array(frames))

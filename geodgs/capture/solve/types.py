@@ -8,8 +8,10 @@ import numpy as np
 
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
-from geodgs.io.cache import Arrays, StageCache
+from geodgs.io.cache import StageCache
 
+MIN_MATCHES = 15  # that tie two frames together
+USUAL_FOCAL = 0.85  # times the long side: a phone's main camera, filming
 _SUBJECT_MARGIN = 0.012  # of the long side: a feature near the outline moves with the subject
 
 
@@ -20,6 +22,7 @@ class GreyFrames:
     folder: Path  # for this footage alone
     count: int
     size: tuple[int, int]
+    use_masks: bool = True
 
     @property
     def cache(self) -> StageCache:
@@ -41,52 +44,63 @@ class GreyFrames:
         """The grey picture and, given masks, where its background is."""
         if (planes := self.cache.read("view", frame)) is None:
             raise GeodgsError(f"{self.folder} has lost a picture: pass --resume")
-        return planes["grey"], planes.get("background")
+        return planes["grey"], planes.get("background") if self.use_masks else None
+
+    @property
+    def is_masked(self) -> bool:
+        return self.planes(0)[1] is not None
 
     def grey(self, frame: int) -> np.ndarray:
         return self.planes(frame)[0]
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Features that two keyframes share."""
+class Tracks:
+    """Points of the scene, each observed in several frames. A row is one observation."""
 
-    first: int
-    second: int
-    matches: np.ndarray  # (N, 2) indices into each frame's features
-    first_xy: np.ndarray
-    second_xy: np.ndarray
+    frame: np.ndarray  # (N,) in rising order
+    track: np.ndarray  # (N,) numbered from 0
+    xy: np.ndarray  # (N, 2) pixels; the first one's centre is (0.5, 0.5)
 
     @property
-    def shifts(self) -> np.ndarray:
-        return np.linalg.norm(self.second_xy - self.first_xy, axis=1)
+    def count(self) -> int:
+        return int(self.track.max(initial=-1)) + 1
 
+    @property
+    def frames(self) -> np.ndarray:
+        return np.unique(self.frame)
 
-@dataclass(frozen=True)
-class Model:
-    """Posed keyframes and the static points that they see."""
+    def __getitem__(self, rows: np.ndarray | slice) -> "Tracks":
+        return Tracks(self.frame[rows], self.track[rows], self.xy[rows])
 
-    lens: Distortion
-    poses: dict[int, np.ndarray]  # frame -> 4x4 camera to world
-    anchors: dict[int, np.ndarray]  # frame -> (N, 3) points in it; directions, without parallax
-    error: float  # typical reprojection error
-    points: np.ndarray | None = None  # None without parallax
+    def __add__(self, other: "Tracks") -> "Tracks":
+        frame, track = np.r_[self.frame, other.frame], np.r_[self.track, other.track + self.count]
+        return Tracks(frame, track, np.r_[self.xy, other.xy])[np.argsort(frame, kind="stable")]
 
-    def arrays(self) -> Arrays:
-        lens = self.lens
-        arrays = {"numbers": np.array([lens.fx, lens.k1, self.error])}
-        arrays |= {f"poses {frame}": pose for frame, pose in self.poses.items()}
-        arrays |= {f"anchors {frame}": points for frame, points in self.anchors.items()}
-        return arrays | ({} if self.points is None else {"points": self.points})
+    def at(self, frame: int) -> "Tracks":
+        return self[slice(*np.searchsorted(self.frame, [frame, frame + 1]))]
 
-    @classmethod
-    def of(cls, arrays: Arrays, size: tuple[int, int]) -> "Model":
-        focal, k1, error = arrays["numbers"].tolist()
-        poses, anchors = (
-            {int(name.split()[1]): rows for name, rows in arrays.items() if name.startswith(kind)}
-            for kind in ("poses", "anchors")
-        )
-        return cls(centred_lens(size, focal, k1), poses, anchors, error, arrays.get("points"))
+    def within(self, frames: np.ndarray) -> "Tracks":
+        """The observations in these frames, of the tracks that two or more of them see."""
+        span = self[slice(*np.searchsorted(self.frame, [frames[0], frames[-1] + 1]))]
+        seen = span[np.isin(span.frame, frames)]
+        return seen[np.bincount(seen.track)[seen.track] > 1]
+
+    def thinned(self, count: int) -> "Tracks":
+        """Whole tracks, picked evenly, that leave each frame about `count` if it has them."""
+        chances = np.zeros(self.count)
+        np.maximum.at(chances, self.track, count / np.bincount(self.frame)[self.frame])
+        return self[(np.random.default_rng(0).random(self.count) < chances)[self.track]]
+
+    def shared(self, first: int, second: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where the tracks that two frames share are in each, as rows of `at`."""
+        ends = self.at(first).track, self.at(second).track
+        return np.intersect1d(*ends, assume_unique=True, return_indices=True)[1:]
+
+    def shifts(self, first: int, second: int) -> np.ndarray:
+        """(N, 2): how far each shared track moved."""
+        before, after = self.shared(first, second)
+        return self.at(second).xy[after] - self.at(first).xy[before]
 
 
 def centred_lens(size: tuple[int, int], focal: float, k1: float = 0) -> Distortion:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from geodgs.capture.solve.bundle import unit
 from geodgs.capture.solve.types import in_camera
 from geodgs.capture.types import SUBJECT_DISTANCE
 from geodgs.geometry.camera import held_up
@@ -12,16 +13,12 @@ _PLANE_THICKNESS = 0.01  # of the distance to the subject
 _MIN_GROUND_SHARE = 0.08
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
-
-
 def _ground(poses: np.ndarray, points: np.ndarray, distance: float) -> tuple[np.ndarray, float]:
     """Up, and the ground's height along it: the fullest plane that could be a floor."""
     rng, up = np.random.default_rng(0), held_up(poses)
     points = rng.permutation(points)[:2000]
     a, b, c = points[rng.integers(len(points), size=(3, _PLANE_TRIALS))]
-    normals = _unit(np.cross(b - a, c - a))
+    normals = unit(np.cross(b - a, c - a))
     normals *= np.sign(normals @ up)[:, None]
     levels = (normals * a).sum(1, keepdims=True)
     heights = (normals @ points.T - levels) / (_PLANE_THICKNESS * distance)
@@ -44,7 +41,7 @@ def _looked_at(poses: np.ndarray, points: np.ndarray) -> np.ndarray:
     targets = []
     for pose in poses:
         local = in_camera(points, pose)
-        central = np.argsort(-_unit(local)[:, 2])[: max(len(points) // 20, 5)]
+        central = np.argsort(-unit(local)[:, 2])[: max(len(points) // 20, 5)]
         targets.append(pose[:3, 3] + pose[:3, 2] * np.quantile(local[central, 2], 0.3))
     return np.median(targets, axis=0)
 
@@ -62,7 +59,7 @@ def placed(
         distance = float(np.linalg.norm(poses[:, :3, 3] - target, axis=1).mean())
         up, level = _ground(poses, points, distance)
     origin, scale = target - up * (target @ up - level), SUBJECT_DISTANCE / distance
-    ahead = _unit(np.cross(up, middle[:3, 0]))
+    ahead = unit(np.cross(up, middle[:3, 0]))
     axes = np.array([np.cross(ahead, up), ahead, up])
     moved = poses.copy()
     moved[:, :3, :3] = axes @ poses[:, :3, :3]
