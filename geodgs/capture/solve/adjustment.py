@@ -13,6 +13,7 @@ from geodgs.capture.solve.types import USUAL_FOCAL, Tracks
 
 # Priors are weighed in pixels, like one observation, and count for less where tracks are exact.
 _ACCELERATION_WEIGHT = 4.0  # on the shift that the camera's acceleration gives a near point
+_SHORT_PATH_PX = 100  # a path that shifts near points less is poorly measured, and smoothed more
 _ZOOM_WEIGHT = 1.0  # on the shift that a change of zoom gives the picture's edge
 _SUDDEN_PX = 8.0  # beyond this, a weighted acceleration or zoom is taken to be real
 _DEPTH_WEIGHT = 0.1  # on inverse depth, as a share of the usual one
@@ -59,10 +60,11 @@ class _Smoothness:
 
     differences: np.ndarray  # (rows, frames) in pixels
     columns: list[int]
+    sudden: float = _SUDDEN_PX
 
     def cost(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        squares = ((self.differences @ parameters[:, self.columns]) ** 2).sum(1) / _SUDDEN_PX**2
-        return _SUDDEN_PX**2 * float(np.log1p(squares).sum()), 1 / (1 + squares)
+        squares = ((self.differences @ parameters[:, self.columns]) ** 2).sum(1) / self.sudden**2
+        return self.sudden**2 * float(np.log1p(squares).sum()), 1 / (1 + squares)
 
 
 class _Problem:
@@ -79,7 +81,7 @@ class _Problem:
         self.columns = _TURN + _MOVE * bundle.travels + _ZOOM * bundle.zooms
         self.lens_count = lens * (1 + bundle.distorts)
         self.lens_weights = self.noise * _LENS_WEIGHTS[: self.lens_count]
-        self.spans = np.searchsorted(seen.frame, np.c_[free, free + 1])
+        self.spans = np.c_[seen.frame.searchsorted(free), seen.frame.searchsorted(free + 1)]
         self.is_free = np.isin(self.frames, free)
 
         # Far points have an inverse depth near zero, so the near ones stand for a frame.
@@ -103,8 +105,14 @@ class _Problem:
         steps = np.diff(bundle.times[self.frames])[:, None]
         speeds = np.diff(np.eye(len(self.frames)), axis=0) / steps
         accelerations = np.diff(speeds, axis=0) / np.sqrt((steps[1:] + steps[:-1]) / 2)
-        shift = _ACCELERATION_WEIGHT * self.noise * bundle.focal * near[1:-1, None]
-        path = _Smoothness(shift * accelerations, _MOVE)
+        weight = self.noise
+        if not self.moves_points:  # smoothing can no longer bend the scene
+            extent = (
+                np.ptp(bundle.positions[self.frames], axis=0).max() * bundle.focal * near.mean()
+            )
+            weight = np.clip(_SHORT_PATH_PX / (extent + 1e-9), self.noise, 3)
+        shift = _ACCELERATION_WEIGHT * weight * bundle.focal * near[1:-1, None]
+        path = _Smoothness(shift * accelerations, _MOVE, _SUDDEN_PX * max(weight, 1))
         zoom = _Smoothness(_ZOOM_WEIGHT * max(bundle.size) / 2 * speeds * np.sqrt(steps), _ZOOM)
         return [path] * bundle.travels + [zoom] * bundle.zooms
 
@@ -222,9 +230,9 @@ class _Problem:
         )
         normal[-shared:, -shared:] -= common.reshape(-1, shared).T @ common.reshape(-1, shared)
         for rows, slots, slot, points, point in self.chunks:
-            block = np.zeros((len(points), 3, len(slots), width))
-            block[point, :, slot] = coupling[rows]
-            block = block.reshape(3 * len(points), -1)
+            dense = np.zeros((len(points), 3, len(slots), width))
+            dense[point, :, slot] = coupling[rows]
+            block = dense.reshape(3 * len(points), -1)
             own = (width * slots[:, None] + np.arange(width)).ravel()
             normal[np.ix_(own, own)] -= block.T @ block
             normal[own, -shared:] -= block.T @ common[points].reshape(-1, shared)

@@ -100,7 +100,8 @@ def follow(before: np.ndarray, after: np.ndarray, xy: np.ndarray) -> tuple[np.nd
     """Where the points went, and which were found. A fast or blurred step gets more effort."""
     there, kept = _lucas_kanade(before, after, xy, xy, 4, 15)
     if kept.sum() < 0.75 * len(kept) and min(before.shape) >= 32:
-        flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(before, after, None)
+        dense = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+        flow = dense.calc(before, after, None)  # type: ignore[call-overload]
         lost = xy[~kept]
         guess = lost + flow[lost[:, 1].astype(int), lost[:, 0].astype(int)]
         there[~kept], kept[~kept] = _lucas_kanade(before, after, lost, guess, 1, 25)
@@ -133,14 +134,14 @@ def flows(views: GreyFrames) -> bool:
 
 
 @dataclass
-class _Front:
+class _Live:
     """The tracks that are alive in the latest frame."""
 
     grey: np.ndarray
     ids: np.ndarray
     patches: Patches
 
-    def advanced(self, grey: np.ndarray) -> "_Front | None":
+    def advanced(self, grey: np.ndarray) -> "_Live | None":
         """None if this picture does not follow from the latest."""
         there, kept = _follow_far(self.grey, grey, self.patches.xy)
         if not _is_linked(kept):
@@ -154,7 +155,7 @@ class _Front:
         usual = np.median(1 - likeness) if len(ids) else 0
         renewed = ~holds & (1 - likeness < max(1 - _MIN_CORRELATION, 3 * usual))
         xy = np.where((agrees & (likeness > 0.8))[:, None], patches.xy, there)[renewed]
-        return _Front(
+        return _Live(
             grey, np.r_[ids[holds], ids[renewed]], patches[holds] + Patches.cut(smooth, xy)
         )
 
@@ -165,13 +166,13 @@ def _smooth(grey: np.ndarray) -> np.ndarray:
 
 def track(views: GreyFrames, longest_gap: int, report: Reporter) -> Tracks:
     """Tracks pass over up to `longest_gap` frames that do not follow, such as a flash."""
-    rows, count, front, frame = [], 0, None, 0
+    rows, count, live, frame = [], 0, None, 0
     while frame < views.count:
         report(Progress("track", frame, views.count))
         grey, background = views.planes(frame)
         advanced = None
-        for later in range(frame, min(frame + longest_gap + 1, views.count)) if front else ():
-            if front and (advanced := front.advanced(views.grey(later) if later > frame else grey)):
+        for later in range(frame, min(frame + longest_gap + 1, views.count)):
+            if live and (advanced := live.advanced(views.grey(later) if later > frame else grey)):
                 frame, grey, background = later, *views.planes(later)
                 break
         ids, patches = np.zeros(0, int), Patches.cut(grey, _NO_POINTS)
@@ -185,7 +186,7 @@ def track(views: GreyFrames, longest_gap: int, report: Reporter) -> Tracks:
         born = corners(grey, background, patches.xy)
         ids, count = np.r_[ids, count + np.arange(len(born))], count + len(born)
         patches += Patches.cut(_smooth(grey), born)
-        front = _Front(grey, ids, patches) if len(ids) >= MIN_MATCHES else None
+        live = _Live(grey, ids, patches) if len(ids) >= MIN_MATCHES else None
         rows.append((np.full(len(ids), frame), ids, patches.xy.copy()))
         frame += 1
     return Tracks(*map(np.concatenate, zip(*rows, strict=True)))

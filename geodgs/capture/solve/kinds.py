@@ -22,7 +22,8 @@ _DOUBTFUL_PX = 1.0  # a path that misses by more gets another start, from COLMAP
 _SWELL_PENALTY = 0.1  # for each factor of e by which the scene's distance changes
 # A freer camera always fits a little better. It must cut the error to this share.
 _TRAVEL_GAIN, _DISTORTION_GAIN, _REGROW_GAIN = 0.8, 0.9, 0.8
-_MIN_LENS_GAIN, _MIN_TRAVEL_GAIN = 8e-5, 2e-4  # and by this much of the long side
+_MIN_LENS_GAIN = 8e-5  # and by this much of the long side
+_MIN_TRAVEL_GAIN_PX = 0.15  # invented depths explain this much of a blurred pan's drift
 _ZOOM_GAINS = (1.03, 0.7), (1.15, 0.9)  # a zoom of at least this much, and the share for it
 _log = logging.getLogger(__name__)
 
@@ -74,8 +75,9 @@ class Candidates:
 
     def _beats(self, freer: Bundle, simpler: Bundle, gain: float) -> bool:
         error = self._error(simpler)
-        least = _MIN_LENS_GAIN if freer.travels == simpler.travels else _MIN_TRAVEL_GAIN
-        return self._error(freer) < min(gain * error, error - least * max(freer.size))
+        is_lens = freer.travels == simpler.travels
+        least = _MIN_LENS_GAIN * max(freer.size) if is_lens else _MIN_TRAVEL_GAIN_PX
+        return self._error(freer) < min(gain * error, error - least)
 
     def _likeliest(self, fits: list[Bundle]) -> Bundle:
         scale = min(noise_scale(fit, self.tracks) for fit in fits)

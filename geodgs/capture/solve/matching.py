@@ -115,10 +115,10 @@ def match(views: GreyFrames, frames: list[int], in_order: bool, report: Reporter
     ends = np.concatenate(links).T
     graph = sparse.coo_array((np.ones(ends.shape[1]), ends), shape=(starts[-1], starts[-1]))
     track = connected_components(graph, directed=False)[1].astype(int)
-    frame = np.repeat(frames, np.diff(starts))
+    seen_in = np.repeat(frames, np.diff(starts))
     # A track with two features in one frame holds a false match.
     _, place, repeats = np.unique(
-        track * views.count + frame, return_inverse=True, return_counts=True
+        track * views.count + seen_in, return_inverse=True, return_counts=True
     )
-    tracks = Tracks(frame, track, np.concatenate([found.xy for found in features]))
+    tracks = Tracks(seen_in, track, np.concatenate([found.xy for found in features]))
     return tracks[repeats[place] == 1].within(np.array(frames))

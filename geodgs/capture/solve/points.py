@@ -15,7 +15,9 @@ def static_points(bundle: Bundle, seen: Tracks) -> np.ndarray:
     """(N, 3) in the bundle's world."""
     ids, point, views = np.unique(seen.track, return_inverse=True, return_counts=True)
     errors = np.sqrt(np.bincount(point, bundle.errors(seen) ** 2) / views)
-    is_static = (errors < max(_STRAY_PX, 2 * np.median(errors))) & (views >= min(3, views.max()))
+    is_static = (errors < max(_STRAY_PX, 2 * np.median(errors))) & (
+        views >= views.max().clip(max=3)
+    )
     # The mean of unit vectors is shorter the wider they spread.
     mean = [np.bincount(point, axis) / views for axis in unit(bundle.bearings(seen)).T]
     parallax = np.sqrt(np.maximum(1 - np.sum(np.square(mean), 0), 0))
