@@ -1,13 +1,11 @@
-"""A sequence of arrays that are read only when asked for."""
+"""A sequence of arrays, or of what is made of them, that are read only when asked for."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 
-
-class LazyArrays(Sequence[np.ndarray]):
-    def __init__(self, count: int, read: Callable[[int], np.ndarray]) -> None:
+class LazyArrays[T](Sequence[T]):
+    def __init__(self, count: int, read: Callable[[int], T]) -> None:
         self._indices, self._read = range(count), read
 
     def __len__(self) -> int:

@@ -34,8 +34,11 @@ class ModelConfig(Settings):
     """For `motion=nodes`: the voxel size is chosen to give about this many."""
     nodes_per_gaussian: Annotated[int, Field(ge=1, le=8)] = 4
     """How many nodes each Gaussian blends, from 1 to 8."""
+    lifespan_reach: Annotated[int, Field(ge=0, le=16)] = 0
+    """For video: a moving Gaussian lives for up to this many frames to each side of its birth.
+    With 0, one set of Gaussians lasts for the whole clip, and is trained as a dataset's is."""
     interpolate_motion: bool = False
-    """Plays a cubic between training frames. Where each is fitted closely, it beats the decoder."""
+    """Plays a cubic between training frames. Gaussians with lifespans always do."""
     geometry_branch: bool = True
     """Whether there is a U-Net."""
     unet_widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)] = (32, 64, 128)
@@ -52,6 +55,10 @@ class ModelConfig(Settings):
     """Frequencies in the encoding of position."""
     time_octaves: PositiveInt = 6
     """Frequencies in the encoding of time. For video, the presets go by the number of frames."""
+
+    def of_model(self) -> "ModelConfig":
+        """These settings alone, out of a whole recipe."""
+        return ModelConfig(**self.model_dump(include=set(ModelConfig.model_fields)))
 
     def look(self, target: Target) -> Look:
         """The rules that this model's appearance for `target` is fitted to."""

@@ -24,6 +24,10 @@ def _nudge(change: Rows, world_to_camera: Rows) -> list[Rows]:
     return [[column[row] for row in range(3) for column in columns]]
 
 
+def nudged(change: Tensor, world_to_camera: Tensor) -> Tensor:
+    return _nudge(change, world_to_camera.flatten())[0].view(3, 4)
+
+
 class Corrections(nn.Module):
     def __init__(self, views: int) -> None:
         super().__init__()
@@ -31,13 +35,17 @@ class Corrections(nn.Module):
             nn.Parameter(torch.zeros(3, views)) for _ in range(3)
         )
 
+    def usual_log_gain(self) -> Tensor:
+        """The clip's median, which is the exposure of the splats themselves."""
+        return self.log_gain.detach().median(dim=1, keepdim=True).values
+
     def log_gains(self) -> Tensor:
-        """Relative to the clip's median, which is thus the exposure of the splats themselves."""
-        return self.log_gain - self.log_gain.detach().median(dim=1, keepdim=True).values
+        return self.log_gain - self.usual_log_gain()
 
     def pose(self, view: int, world_to_camera: Tensor) -> Tensor:
-        change = torch.cat([self.turn[:, view], self.shift[:, view]])[:, None]
-        return _nudge(change, world_to_camera.flatten())[0].view(3, 4)
+        return nudged(
+            torch.cat([self.turn[:, view], self.shift[:, view]])[:, None], world_to_camera
+        )
 
     def gain(self, view: int) -> Tensor:
         """What the splats' sRGB colours are multiplied by to match this picture."""

@@ -1,8 +1,10 @@
 """The whole model: one geometry, its deformation, and an appearance for each target."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,7 @@ from geodgs.kernels.fused import Rows, fused
 from geodgs.model.config import ModelConfig
 from geodgs.model.corrections import Corrections
 from geodgs.model.deformation import Deformation, Deformed
+from geodgs.model.splines import cubic_weights
 from geodgs.render.looks import LOOKS, Target
 
 GEOMETRY = ("position", "rotation", "log_scale")
@@ -128,12 +131,6 @@ class SceneModel(nn.Module):
         """Makes the first `count` the subject, which has a layer of its own even if it is still."""
         self.subject_count, self.moving_count = count, max(self.moving_count, count)
 
-    def indicator(self, start: int, stop: int) -> Tensor:
-        """(1, N): one for the Gaussians in that range, and zero for the others."""
-        flags = torch.zeros(1, len(self), device=self.device)
-        flags[:, start:stop].fill_(1)
-        return flags
-
     @property
     def field(self) -> Deformation | None:
         """The deformation, once the static warm-up is over."""
@@ -188,3 +185,25 @@ class SceneModel(nn.Module):
             changes = (self.gaussians[f"{target}_{name}"] for name in REFIT)
             position, rotation, log_scale = _refit(position, rotation, log_scale, *changes)
         return Splats(position, rotation, log_scale, *appearance)
+
+    @torch.no_grad()
+    def player(self, knots: np.ndarray) -> Callable[[float, Target], Splats]:
+        """Gives the splats at a time. `knots` are the times that were trained on."""
+        features, field = self.encode(), self.field
+
+        @lru_cache(maxsize=8)  # frames between the same knots share their motions
+        def motion_at(t: float) -> Tensor:
+            assert field is not None
+            return field.decoder(
+                features, torch.tensor([t], dtype=torch.float32, device=self.device)
+            )
+
+        def splats(t: float, target: Target) -> Splats:
+            times, weights = (
+                cubic_weights(knots, t) if self.config.interpolate_motion else ([t], [1])
+            )
+            pairs = zip(times, weights, strict=True)
+            decoded = field and torch.stack([w * motion_at(float(x)) for x, w in pairs]).sum(0)
+            return self.splats(self.moved(features, decoded), target)
+
+        return splats

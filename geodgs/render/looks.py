@@ -34,3 +34,7 @@ LOOKS: dict[Target, Look] = {
     ),
     "viewer": Look(blending="srgb", screen_filter=ScreenFilter(variance=0.3, compensated=False)),
 }
+
+
+def other_target(target: Target) -> Target:
+    return "viewer" if target == "blender" else "blender"

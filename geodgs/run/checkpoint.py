@@ -1,5 +1,6 @@
 """model.safetensors: one file, so that the model and the optimiser are always of the same step."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,7 +40,9 @@ def _opened(path: Path, framework: str) -> Iterator[Any]:
 
 
 def _summary(file: Any) -> tuple[int, int]:
-    return int(file.metadata()["steps_done"]), file.get_slice("gaussians.position").get_shape()[-1]
+    names = [name for name in file.keys() if re.fullmatch(r"layers\.\w+\.table", name)]  # noqa: SIM118
+    counts = (file.get_slice(name).get_shape()[-1] for name in names or ["gaussians.position"])
+    return int(file.metadata()["steps_done"]), sum(counts)
 
 
 def read_summary(folder: Path) -> tuple[int, int]:

@@ -22,6 +22,7 @@ def _record_from_3(record: dict[str, Any]) -> None:
     """Fingerprints were of samples of each file, and all frames were taken for one camera's."""
     record.setdefault("trained_as", 3)
     record["settings"] = record.pop("recipe")
+    record["model"]["lifespan_reach"] = 0
     source = record["source"]
     del source["fingerprint"]
     source["fingerprints"] = None

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from geodgs.geometry.normalisation import CAMERA_DISTANCE, NEAR
 from geodgs.geometry.splats import Splats
 from geodgs.kernels.devices import choose_device
 from geodgs.model.corrections import FrameCorrections
+from geodgs.model.footage import FootageModel
 from geodgs.model.scene import SceneModel
 from geodgs.render import Rendering, render_splats
 from geodgs.render.looks import LOOKS, Target
@@ -24,41 +24,21 @@ from geodgs.run.checkpoint import Checkpoint, read_checkpoint
 from geodgs.run.inputs import footage_file
 from geodgs.run.record import MODEL_NAME, RunRecord, read_record
 
-_UNEVEN = 4
-
-
-def cubic_weights(knots: np.ndarray, t: float) -> tuple[list[float], list[float]]:
-    """The sorted `knots` around t, and their weights in the Lagrange polynomial through them."""
-    after = int(np.searchsorted(knots, t))
-    if not 0 < after < len(knots) or knots[after] == t:
-        return [t], [1.0]
-    near = knots[max(after - 2, 0) : after + 2].tolist()
-    if np.diff(near).max() > _UNEVEN * np.diff(near).min():  # a cubic would overshoot in the gap
-        near = knots[after - 1 : after + 1].tolist()
-    return near, [math.prod((t - b) / (a - b) for b in near if b != a) for a in near]
+type Model = SceneModel | FootageModel
 
 
 class Run:
     """Cameras and splats are in the source's world frame, and times are in seconds."""
 
-    def __init__(self, folder: Path, record: RunRecord, model: SceneModel, steps_done: int) -> None:
+    def __init__(self, folder: Path, record: RunRecord, model: Model, steps_done: int) -> None:
         self.folder, self.record, self.model, self.steps_done = folder, record, model, steps_done
         self.fps = record.fps
-        self._knots = np.unique([record.normalisation.time(frame.time) for frame in record.train])
+        knots = np.unique([record.normalisation.time(frame.time) for frame in record.train])
         self._corrections = model.corrections and FrameCorrections(model.corrections, record.train)
         self.frames, self.train_frames, self.test_frames = map(
             self._as_trained, (record.frames, record.train, record.test)
         )
-        with torch.no_grad():
-            self._features = features = model.encode()
-
-        @lru_cache(maxsize=8)  # frames between the same knots share their motions
-        def motion_at(t: float) -> torch.Tensor:
-            assert model.field is not None
-            time = torch.tensor([t], dtype=torch.float32, device=model.device)
-            return model.field.decoder(features, time)
-
-        self._motion_at = motion_at
+        self._player = model.player(knots)
 
     def _as_trained(self, frames: list[Frame]) -> list[Frame]:
         cameras, scale = [frame.camera for frame in frames], self.record.normalisation.scale
@@ -80,13 +60,13 @@ class Run:
 
     @property
     def subject_count(self) -> int:
-        """`splats(time)[:subject_count]` are what the masks marked, or else all that move."""
+        """`splats(time)[:subject_count]` are the subject: without masks, a dataset's movers."""
         return self.model.subject_count
 
     @property
     def has_lifespans(self) -> bool:
-        """Whether a splat's opacity changes with time."""
-        return False
+        """Whether the moving splats are slots, whose opacity and colour change with time."""
+        return isinstance(self.model, FootageModel) and self.moving_count > 0
 
     @property
     def sees_all_sides(self) -> bool:
@@ -103,13 +83,7 @@ class Run:
     def _normalised_splats(self, time: float, target: Target) -> Splats:
         if target not in LOOKS:
             raise GeodgsError(f"there is no target {target!r}: choose blender or viewer")
-        times, weights, decoded = [self.record.normalisation.time(time)], [1.0], None
-        if self.model.config.interpolate_motion:
-            times, weights = cubic_weights(self._knots, times[0])
-        if self.model.field is not None:
-            parts = [w * self._motion_at(float(t)) for t, w in zip(times, weights, strict=True)]
-            decoded = torch.stack(parts).sum(0)
-        splats = self.model.splats(self.model.moved(self._features, decoded), target)
+        splats = self._player(self.record.normalisation.time(time), target)
         return Splats(*(rows.detach() for rows in vars(splats).values())).thickened(CAMERA_DISTANCE)
 
     def splats(self, time: float, target: Target = "blender") -> Splats:
@@ -143,9 +117,10 @@ class Run:
 
 def restore_model(
     folder: Path, record: RunRecord, tensors: dict[str, torch.Tensor], device: torch.device
-) -> SceneModel:
+) -> Model:
     try:
-        model = SceneModel.restore(record.model, tensors, device)
+        kind = FootageModel if record.model.lifespan_reach else SceneModel
+        model = kind.restore(record.model, tensors, device)
         if model.corrections and model.corrections.turn.shape[1] != len(record.train):
             raise ValueError("its corrections are of another number of pictures")
         return model

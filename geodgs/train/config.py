@@ -1,6 +1,7 @@
 """A recipe: the settings of every part of training, under one set of names."""
 
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -10,13 +11,15 @@ from geodgs.io.files import validate
 from geodgs.limits import require_within
 from geodgs.model.config import ModelConfig, Settings, require_small_network
 from geodgs.train.density import DensitySettings
+from geodgs.train.footage.settings import SHARED_SETTINGS, FootageSettings
 from geodgs.train.losses import LossSettings
 from geodgs.train.optimiser import OptimiserSettings
-from geodgs.train.presets import DEFAULT_PRESET, PRESETS, for_capture, for_pictures
+from geodgs.train.presets import DEFAULT_PRESET, PRESETS, for_capture, for_pictures, is_video
 from geodgs.train.schedule import ScheduleSettings
 from geodgs.train.start.seeds import SeedSettings
 
 __all__ = ["DEFAULT_PRESET", "TrainConfig", "make_config", "parse_settings"]
+_log = logging.getLogger(__name__)
 
 
 class DeviceSettings(Settings):
@@ -33,6 +36,7 @@ class DeviceSettings(Settings):
 class TrainConfig(
     ScheduleSettings,
     ModelConfig,
+    FootageSettings,
     SeedSettings,
     LossSettings,
     OptimiserSettings,
@@ -48,7 +52,7 @@ class TrainConfig(
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], origin: object) -> "TrainConfig":
         config = validate(cls, settings, origin)
-        require_within(config.steps * (1 + config.track_steps), "steps", origin)
+        require_within(config.steps, "steps", origin)
         require_within(config.random_seeds or 0, "Gaussians", origin)
         require_small_network(config, origin)
         return config
@@ -64,7 +68,21 @@ def make_config(
         raise GeodgsError(f"there is no setting {min(unknown)!r}")
     asked = TrainConfig.from_settings(overrides, "bad setting").model_dump(exclude_unset=True)
     values = for_pictures(preset, asked) if capture is None else for_capture(preset, asked, capture)
-    return TrainConfig.from_settings(values | asked, "bad setting")
+    config = TrainConfig.from_settings(values | asked, "bad setting")
+    if capture is not None:
+        _check_for(capture, config, set(asked))
+    return config
+
+
+def _check_for(capture: Capture, config: TrainConfig, asked: set[str]) -> None:
+    if not config.lifespan_reach:
+        unused, kind = asked & FootageSettings.model_fields.keys(), "Gaussians without lifespans"
+    elif not is_video(capture) or config.rasterizer == "inria":
+        raise GeodgsError("lifespan_reach needs one camera's video, and the default rasterizer")
+    else:
+        unused, kind = asked - SHARED_SETTINGS - FootageSettings.model_fields.keys(), "a video"
+    if unused:
+        _log.warning("these settings have no effect on %s: %s", kind, ", ".join(sorted(unused)))
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:

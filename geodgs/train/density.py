@@ -17,7 +17,6 @@ from geodgs.train.losses import ExtraChannel
 from geodgs.train.optimiser import Optimiser
 
 _SPLIT_SHRINK = 1.6
-_HALF_OFFSET = 0.65  # sigmas
 _FAINTEST, _RESET_OPACITY = 0.005, 0.01
 _SMALLEST_LOG_SCALE = -14  # Adam would flatten a disc for ever, into denormal numbers
 _FEWEST = 16  # pruning never empties a layer
@@ -34,15 +33,10 @@ class DensitySettings(Settings):
     """The score above which a Gaussian may be cloned or split."""
     error_power: Share = 0
     """Scores Gaussians by their screen gradient (0), by the error they paint (1), or between."""
-    split: Literal["sample", "longest_axis"] = "sample"
-    """Where the two halves of a Gaussian go."""
     split_above: PositiveFloat = 0.01
     """The sigma, times the scene's extent, above which a Gaussian is split and not cloned."""
     prune_above: PositiveFloat = 0.1
     """The sigma, times the scene's extent, above which a Gaussian is pruned."""
-    largest_sigma: PositiveFloat | None = None
-    """A cap on sigma, times the scene's extent. Huge splats gather behind a surface, and Cycles
-    shows them through it."""
     recycle: Share = 0
     """The share of the Gaussians, the least useful, that each round of growth replaces."""
 
@@ -94,9 +88,7 @@ class DensityControl:
 
     @torch.no_grad()
     def limit_sizes(self) -> None:
-        log_scale = self.model.gaussians["log_scale"].clamp_min_(_SMALLEST_LOG_SCALE)
-        if self.config.largest_sigma:
-            log_scale.clamp_max_((self.config.largest_sigma * self._reach()).log())
+        self.model.gaussians["log_scale"].clamp_min_(_SMALLEST_LOG_SCALE)
 
     def observe(self, grad_ellipses: Tensor, boxes: Tensor, size: tuple[int, int]) -> None:
         (rows,) = _evidence(grad_ellipses, boxes)
@@ -151,18 +143,10 @@ class DensityControl:
     def _separate(self, halves: Tensor, log_sigma: Tensor, generator: torch.Generator) -> None:
         """Turns adjacent copies of a Gaussian into its two halves."""
         gaussians, device = self.model.gaussians, self.model.device
-        if self.config.split == "sample":
-            noise = torch.randn(3, len(halves), generator=generator, device="cpu").to(device)
-            shrink = torch.full_like(noise, math.log(_SPLIT_SHRINK))
-        else:
-            # Sampled halves cover less than their parent. Beside a hole, where the error is high,
-            # they are split again before they can grow, and the hole widens.
-            longest = torch.zeros_like(log_sigma).scatter_(0, log_sigma.argmax(0, keepdim=True), 1)
-            sides = 1 - 2 * (torch.arange(len(halves), device=device) % 2)
-            noise, shrink = _HALF_OFFSET * longest * sides, math.log(_SPLIT_SHRINK) * longest
+        noise = torch.randn(3, len(halves), generator=generator, device="cpu").to(device)
         position, rotation = gaussians["position"][:, halves], gaussians["rotation"][:, halves]
         gaussians["position"][:, halves] = child_positions(position, rotation, log_sigma, noise)
-        gaussians["log_scale"][:, halves] -= shrink
+        gaussians["log_scale"][:, halves] -= math.log(_SPLIT_SHRINK)
 
     @torch.no_grad()
     def reset_opacity(self) -> None:

@@ -1,5 +1,9 @@
 """From a capture, its priors and a recipe to a trainer. Nothing here knows of run folders."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 
@@ -9,6 +13,7 @@ from geodgs.io.cache import StageCache
 from geodgs.kernels.devices import free_memory
 from geodgs.limits import LIMITS
 from geodgs.model.corrections import Corrections
+from geodgs.model.footage import FootageModel
 from geodgs.model.scene import SceneModel
 from geodgs.priors import Priors
 from geodgs.progress import Reporter
@@ -16,14 +21,16 @@ from geodgs.render.inria import load_inria
 from geodgs.train.budget import BYTES_PER_PIXEL, gaussian_budget
 from geodgs.train.config import TrainConfig
 from geodgs.train.picture_store import PictureStore
-from geodgs.train.presets import is_video
 from geodgs.train.samples import TrainingSet
 from geodgs.train.schedule import Schedule
 from geodgs.train.start.from_points import model_from_points
-from geodgs.train.start.from_tracks import model_from_tracks
 from geodgs.train.start.seeds import SEED_SHARE
 from geodgs.train.trainer import Trainer
 
+if TYPE_CHECKING:
+    from geodgs.train.footage.trainer import FootageTrainer
+
+type AnyTrainer = Trainer | FootageTrainer
 _RESIDENT_SHARE = 0.4  # of a card's free memory, for pictures; more than that is streamed
 
 
@@ -35,8 +42,8 @@ def fit(
     cache: StageCache | None = None,
     report: Reporter = lambda progress: None,
     *,
-    resumed: tuple[SceneModel, int] | None = None,
-) -> Trainer:
+    resumed: tuple[SceneModel | FootageModel, int] | None = None,
+) -> AnyTrainer:
     """Starts a fit, which the caller advances with `step` and may pause between steps.
 
     `cache` keeps slow work, and pictures that do not fit in memory. `resumed` is the model and
@@ -51,24 +58,41 @@ def fit(
     frames = [image.frame for image in capture.train]
     samples = TrainingSet(frames, pictures.planes, priors.normalisation, device, resident)
     schedule = Schedule(config, samples.times, moves=config.motion != "none")
-    if resumed is not None:
-        return Trainer(*resumed, samples, priors, schedule, config)
+    model, budget = resumed or (None, 0)
+    if isinstance(model, SceneModel):
+        return Trainer(model, budget, samples, priors, schedule, config)
+    if config.lifespan_reach:
+        # These need OpenCV, which a dataset does without.
+        from geodgs.train.footage.start import first_model
+        from geodgs.train.footage.trainer import FootageTrainer
+
+        if model is None:
+            with _seeded(config.seed):
+                model = first_model(config, priors, pictures)
+            model.corrections = _corrections(config, len(frames))
+        return FootageTrainer(model.to(device), samples, priors, schedule, config)
 
     if not (covered := samples.covered_pixels):
         raise GeodgsError("every training picture is wholly transparent")
     free = free_memory(device) - BYTES_PER_PIXEL * pictures.largest_area
     count = round(SEED_SHARE * gaussian_budget(config, covered, 1, free))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
-        if config.track_steps and is_video(capture):
-            model = model_from_tracks(config, priors, samples, count, cache, report)
-        else:
-            model = model_from_points(config, priors, samples, pictures, count, schedule.window(0))
-    if config.pose_rate or config.exposure_rate:
-        model.corrections = Corrections(len(frames))
+    with _seeded(config.seed):
+        model = model_from_points(config, priors, samples, pictures, count, schedule.window(0))
+    model.corrections = _corrections(config, len(frames))
     budget = gaussian_budget(config, covered, _scene_in_views(model, samples), free)
     budget = min(budget, LIMITS["Gaussians"])
     return Trainer(model.to(device), budget, samples, priors, schedule, config)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _corrections(config: TrainConfig, frames: int) -> Corrections | None:
+    return Corrections(frames) if config.pose_rate or config.exposure_rate else None
 
 
 def _scene_in_views(model: SceneModel, samples: TrainingSet) -> float:

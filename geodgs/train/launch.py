@@ -2,11 +2,12 @@
 
 import logging
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from geodgs.capture import Capture, Selection, load_dataset, select_footage
@@ -15,6 +16,8 @@ from geodgs.capture.footage.load import prepared_footage, store_inputs
 from geodgs.capture.footage.store import find_store
 from geodgs.capture.types import Fingerprints, SubjectFinder, read_pixels
 from geodgs.errors import GeodgsError
+from geodgs.geometry.normalisation import Normalisation
+from geodgs.io.cache import StageCache
 from geodgs.io.files import validate
 from geodgs.priors import Priors
 from geodgs.progress import Reporter
@@ -24,8 +27,7 @@ from geodgs.run.folder import Request, RunFolder
 from geodgs.run.playback import restore_model
 from geodgs.run.record import FOOTAGE_NAME, MODEL_NAME, RECORD_NAME, RunRecord, Source
 from geodgs.train.config import DEFAULT_PRESET, TrainConfig, make_config
-from geodgs.train.fit import fit
-from geodgs.train.trainer import Trainer
+from geodgs.train.fit import AnyTrainer, fit
 
 Losses = list[list[float]]  # (step, loss) pairs
 _log = logging.getLogger(__name__)
@@ -38,7 +40,6 @@ class Launch:
     asked: Request  # on this occasion; a resume may leave out any option
     device: torch.device
     report: Reporter
-    find_subject: SubjectFinder | None = None
 
     def _input_paths(self, selection: Selection) -> dict[str, Path]:
         paths = selection.input_paths(self.source)
@@ -46,7 +47,25 @@ class Launch:
         inputs.require_named_shares(paths, self.folder.path, self.source, *given)
         return paths
 
-    def start(self) -> tuple[RunRecord, Capture, Trainer]:
+    def _finder(self, preset: str) -> SubjectFinder | None:
+        """The paper's recipe knows no masks but the user's."""
+
+        def find(frames: Sequence[np.ndarray], cache: StageCache, report: Reporter) -> Any:
+            from geodgs.priors.masks import find_subject  # it loads OpenCV
+
+            return find_subject(
+                frames, cache, report, device=self.device, thorough=preset != "draft"
+            )
+
+        return None if preset == "paper" else find
+
+    def _priors(
+        self, capture: Capture, normalisation: Normalisation, preset: str, is_unsearched: bool
+    ) -> Priors:
+        finder = self._finder(preset) if is_unsearched else None
+        return Priors(capture, normalisation, self.folder.cache, self.report, finder)
+
+    def start(self) -> tuple[RunRecord, Capture, AnyTrainer]:
         """Of the staged request."""
         request = self.folder.read_request()
         selection = validate(Selection, request.selection, "bad option")
@@ -57,14 +76,17 @@ class Launch:
         fingerprints = Fingerprints(**found)
         self.folder.write_request(request.replace(fingerprints=fingerprints))
 
+        preset = request.preset or DEFAULT_PRESET
         if dataset := load_dataset(self.source, selection):
             self.folder.drop_staged_footage()
-        capture = dataset or self._stage_footage(selection, fingerprints)
+        capture = dataset or self._stage_footage(selection, fingerprints, preset)
         for _ in read_pixels(capture.test):  # a broken one is better found now than after training
             pass
-        normalisation, preset = find_normalisation(capture), request.preset or DEFAULT_PRESET
+        normalisation = find_normalisation(capture)
         config = make_config(preset, request.settings, capture)
-        priors = Priors(capture, normalisation, self.folder.cache, self.report)
+        priors = self._priors(
+            capture, normalisation, preset, bool(dataset and config.lifespan_reach)
+        )
         trainer = fit(capture, priors, config, self.device, self.folder.cache, self.report)
         record = RunRecord(
             id=uuid.uuid4().hex,
@@ -90,8 +112,10 @@ class Launch:
         )
         return record, capture, trainer
 
-    def _stage_footage(self, selection: Selection, fingerprints: Fingerprints) -> Capture:
-        folder, finder = self.folder, self.find_subject
+    def _stage_footage(
+        self, selection: Selection, fingerprints: Fingerprints, preset: str
+    ) -> Capture:
+        folder, finder = self.folder, self._finder(preset)
         wanted = store_inputs(self.source, selection, fingerprints, finder is not None)
         if manifest := find_store(folder.path / FOOTAGE_NAME, wanted):  # the old run's will do
             folder.drop_staged_footage()
@@ -129,13 +153,14 @@ class Launch:
             raise GeodgsError(f"{self.source} does not exist")
         return inputs.dataset_of(self.source, selection)
 
-    def resume(self, record: RunRecord, capture: Capture) -> tuple[Trainer, Losses]:
+    def resume(self, record: RunRecord, capture: Capture) -> tuple[AnyTrainer, Losses]:
         """At the last checkpoint."""
         path, cache = self.folder.path, self.folder.cache
         config = TrainConfig.from_settings(record.settings, RECORD_NAME)
         checkpoint = read_checkpoint(path, record, with_training=True)
         resumed = restore_model(path, record, checkpoint.model, self.device), record.budget
-        priors = Priors(capture, record.normalisation, cache, self.report)
+        is_unsearched = bool(config.lifespan_reach) and not record.source.is_footage
+        priors = self._priors(capture, record.normalisation, record.preset, is_unsearched)
         trainer = fit(capture, priors, config, self.device, cache, self.report, resumed=resumed)
         try:
             trainer.restore(checkpoint.steps_done, checkpoint.training)

@@ -15,7 +15,7 @@ from geodgs.render.images import over, to_pixels
 from geodgs.run.checkpoint import Checkpoint
 from geodgs.run.folder import RunFolder
 from geodgs.run.record import PREVIEW_NAME, RunRecord
-from geodgs.train.trainer import Trainer
+from geodgs.train.fit import AnyTrainer
 
 _REPORT_SECONDS, _PREVIEW_SECONDS, _CHECKPOINT_SECONDS = 0.5, 5, 30
 _PREVIEW_SIZE = 640
@@ -26,7 +26,7 @@ class TrainingLoop:
         self,
         folder: RunFolder,
         record: RunRecord,
-        trainer: Trainer,
+        trainer: AnyTrainer,
         losses: list[list[float]],
         report: Reporter,
         save_first: bool = False,

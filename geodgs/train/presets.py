@@ -69,37 +69,39 @@ _SIZES: dict[str, Values] = {
 }
 
 _VIDEO: Values = {
-    "sh_degree": 1,
-    "interpolate_motion": True,
-    "sh_degree_every": 0.2,
-    "warm_up": 0,
-    "window_until": 0,
-    "second_appearance": 0.05,
-    "shuffle_from": 0.3,
-    "supersample_from": 1,  # few splats are smaller than a pixel of real footage
-    "density_every": 150,
-    "squared_weight": 0,
-    "motion_weight": 0.01,
-    "rigidity_weight": 0.003,
-    "outline_weight": 0.1,
-    "in_gamut": True,
+    # Model
+    "lifespan_reach": 3,
+    "motion": "nodes",
+    "appearance": "blender",
+    "sh_degree": 0,
+    "unet_widths": (8, 16),
+    "stem_size": 3,
+    "feature_width": 16,
+    "decoder_width": 48,
+    "decoder_layers": 2,
+    "position_octaves": 3,
+    # Schedule
+    "random_background": True,
+    "shuffle_from": 0,
+    "decay_power": 4,
+    # Losses
+    "ssim_weight": 0,
     "grey_ssim": True,
-    "turn_rate": 0,
-    "sh_rate_gain": 1,
-    "inherit_step_size": False,
-    "pose_rate": 3e-5,
-    "exposure_rate": 3e-4,
-    "error_power": 0.7,
-    "split": "longest_axis",
-    "recycle": 0.05,
+    # Optimiser. Seeds start near their places, and each gets few steps.
+    "rotation_rate": 0.03,
+    "scale_rate": 0.06,
+    "colour_rate": 0.04,
+    "network_rate": 3e-3,
+    "attribute_decay": 0.1,
 }
 
-# Every pixel of a video counts, so a step costs several times more.
+# Here the steps are for each frame.
 _VIDEO_SIZES: dict[str, Values] = {
-    "draft": {"steps": 1500, "track_steps": 0.6, "budget": 12_000},
-    "standard": {"steps": 5000, "track_steps": 0.4, "budget": 28_000},
-    "high": {"steps": 20_000, "track_steps": 0.2, "budget": 60_000},
+    "draft": {"steps": 20, "second_appearance": 0.05},
+    "standard": {"steps": 60, "second_appearance": 0.05},
+    "high": {"steps": 200, "second_appearance": 0.05},
 }
+_FEWEST_FRAMES = 30  # a shorter clip gets as many steps, which its static layer needs
 
 _STILL: Values = {"motion": "none", "window_until": 0}
 _PAPER_WITH_MASKS: Values = {"outline_weight": 0.1}
@@ -129,16 +131,15 @@ def for_pictures(preset: str, asked: Mapping[str, Any]) -> Values:
 
 def for_video(preset: str, asked: Mapping[str, Any], frames: int) -> Values:
     """For one camera's video."""
-    if preset == "paper":
-        return {}
-    steps = asked.get("steps", _VIDEO_SIZES[preset]["steps"])
+    has_lifespans = asked.get("lifespan_reach", asked.get("rasterizer") != "inria")
+    if preset == "paper" or not has_lifespans:
+        return for_pictures(preset, asked)
     own = {
+        "steps": _VIDEO_SIZES[preset]["steps"] * max(frames, _FEWEST_FRAMES),
         "time_octaves": min(frames.bit_length(), 9),
-        # With fewer steps than a draft, small splats cannot spread over what has no seeds.
-        "largest_sigma": 0.05 * max(_VIDEO_SIZES["draft"]["steps"] / steps, 1),
+        "views_per_encoding": 4 * frames,  # a pass through the U-Net takes every frame's nodes
     }
-    rates = _network_rates(1.5e-3, steps, asked)
-    return for_pictures(preset, asked) | _VIDEO | _VIDEO_SIZES[preset] | rates | own
+    return _VIDEO | _VIDEO_SIZES[preset] | own
 
 
 def is_video(capture: Capture) -> bool:
@@ -150,7 +151,7 @@ def is_video(capture: Capture) -> bool:
 
 def for_capture(preset: str, asked: Mapping[str, Any], capture: Capture) -> Values:
     if is_video(capture):
-        values = for_video(preset, asked, len(capture.train) + len(capture.test))
+        values = for_video(preset, asked, len(capture.train))
     else:
         values = for_pictures(preset, asked)
     if preset == "paper" and capture.train[0].subject:

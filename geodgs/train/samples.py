@@ -39,6 +39,7 @@ class _Crops(NamedTuple):
     # By shrink factor and cropping: the view, its pixels in the picture, and the factor used.
     views: dict[tuple[int, bool], tuple[View, Box, int]]
     subject_rays: Tensor | None
+    subject: tuple[View, Box]
 
 
 def _subject_box(alpha: np.ndarray) -> Box:
@@ -103,7 +104,9 @@ class TrainingSet:
                 view = View.of(even.resized(width, height), self.device, (left, top, right, bottom))
                 source = left * factor, top * factor, right * factor, bottom * factor
                 views[asked, cropped] = view, source, factor
-        return _Crops(views, _subject_rays(planes[-1], camera, self.device))
+        box = _subject_box(planes[-1])
+        rays = _subject_rays(planes[-1], camera, self.device)
+        return _Crops(views, rays, (View.of(camera, self.device, box), box))
 
     def _fetch(self, index: int) -> Tensor:
         """The picture on the device. Its crops are known from then on."""
@@ -119,7 +122,7 @@ class TrainingSet:
 
     def sample(self, index: int, shrink_factor: int = 1, cropped: bool = False) -> Sample:
         picture = self._fetch(index)
-        views, subject_rays = self._crops[index]
+        views, subject_rays, _ = self._crops[index]
         view, (left, top, right, bottom), factor = views[shrink_factor, cropped]
         planes = picture[:, top:bottom, left:right].float().mul_(1 / 255)
         planes[:3].mul_(planes[3:4])
@@ -129,3 +132,13 @@ class TrainingSet:
         size = camera.width // factor, camera.height // factor
         mask = planes[4:] if len(planes) > 4 else None
         return Sample(index, view, planes[:4], mask, self._times[index], size, subject_rays)
+
+    def subject(self, index: int) -> Sample:
+        """The box around the subject, with all else made transparent."""
+        picture, camera = self._fetch(index), self.cameras[index]
+        view, (left, top, right, bottom) = self._crops[index].subject
+        planes = picture[:, top:bottom, left:right].float().mul_(1 / 255)
+        rgba = torch.cat([planes[:3] * planes[4:], planes[4:]])
+        return Sample(
+            index, view, rgba, None, self._times[index], (camera.width, camera.height), None
+        )

@@ -1,12 +1,15 @@
 """What happens at which step. It depends on the step alone, so a resumed run carries on alike."""
 
 import numpy as np
+import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
 
 from geodgs.model.config import Settings, Share
 
 _FIRST_WINDOW = 0.04  # half its width, in clip lengths
 _FIRST_FRAMES = 8
+_GOLDEN = 0.618034
 _NEWEST_SHARE = 0.3  # of the steps, spent on the frames that joined last
 _CORRECT_FROM = 0.08
 _FEWEST_ROUNDS = 20  # of density control, however short the run
@@ -19,7 +22,7 @@ class ScheduleSettings(Settings):
     """Schedule"""
 
     steps: PositiveInt = 40_000
-    """Training steps, of one picture each."""
+    """Training steps, of one picture each. For video, the presets go by the number of frames."""
     seed: NonNegativeInt = 0
     """For every random choice."""
     warm_up: Share = 0.075
@@ -111,8 +114,12 @@ class Schedule:
     def shrink_factor(self, step: int) -> int:
         return 2 if step < self.step_at(self.config.coarse_until) else 1
 
-    def shuffles(self, step: int) -> bool:
-        return self.step_at(self.config.shuffle_from) <= step < self.config.steps
+    def order_noise(self, step: int, like: Tensor) -> Tensor | None:
+        """For each column: of unit variance and, unlike a generator's, the same on every device."""
+        if not self.step_at(self.config.shuffle_from) <= step < self.config.steps:
+            return None
+        noise = torch.arange(like.shape[1], device=like.device).mul(1 + step * _GOLDEN % 2)
+        return noise.sin_().mul_(2**0.5)
 
     def supersamples(self, step: int) -> bool:
         """Three steps in four. With fewer, Cycles falls over 1 dB behind our own render."""

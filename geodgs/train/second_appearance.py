@@ -3,15 +3,23 @@
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from geodgs.model.deformation import Deformed
 from geodgs.model.scene import APPEARANCE, REFIT, SceneModel
 from geodgs.render import View
-from geodgs.render.looks import LOOKS, Target
+from geodgs.render.looks import LOOKS, Look, Target
 from geodgs.render.rasterizer import project_and_shade
 from geodgs.train.optimiser import Optimiser
 
 _SMALLEST_VARIANCE = 0.1  # as a share of the first appearance's
+
+
+def filter_stretch(log_scale: Tensor, pixel_size: Tensor, first: Look, second: Look) -> Tensor:
+    """What to add to log scales, for splats to be as wide under the second look's screen filter."""
+    wider = second.screen_filter.variance - first.screen_filter.variance
+    excess = wider * (pixel_size / log_scale.exp()).square()
+    return 0.5 * (1 - excess).clamp_min(_SMALLEST_VARIANCE).log()
 
 
 def start_second_appearance(
@@ -23,9 +31,8 @@ def start_second_appearance(
     for view, deformed in views:
         turn, shift = view.world_to_camera.split(3, dim=1)
         pixels.append(torch.addmm(shift, turn, deformed.position).norm(dim=0) / view.intrinsics[0])
-    wider = LOOKS[second].screen_filter.variance - LOOKS[first].screen_filter.variance
-    excess = wider * (torch.stack(pixels).median(0).values / gaussians["log_scale"].exp()).square()
-    stretch = 0.5 * (1 - excess).clamp_min(_SMALLEST_VARIANCE).log()
+    pixel = torch.stack(pixels).median(0).values
+    stretch = filter_stretch(gaussians["log_scale"], pixel, LOOKS[first], LOOKS[second])
     start = {name: gaussians[f"{first}_{name}"].clone() for name in APPEARANCE}
     start |= {name: torch.zeros_like(stretch) for name in REFIT} | {"own_stretch": stretch}
     for name, rows in start.items():

@@ -20,13 +20,19 @@ from geodgs.model.scene import SceneModel
 from geodgs.priors import Priors
 from geodgs.render import Rendering, View, rasterize
 from geodgs.render.inria import rasterize_inria
-from geodgs.render.looks import LOOKS, Target
-from geodgs.render.shading import SH_DC
+from geodgs.render.looks import LOOKS, Target, other_target
 from geodgs.train.budget import gaussians_that_fit
 from geodgs.train.config import TrainConfig
 from geodgs.train.density import DensityControl
 from geodgs.train.features import SharedFeatures
-from geodgs.train.losses import CHANNEL_TERMS, ExtraChannel, Step, photometric_error, weighted_terms
+from geodgs.train.losses import (
+    ExtraChannel,
+    Step,
+    extra_channels,
+    photometric_error,
+    weighted_errors,
+    weighted_terms,
+)
 from geodgs.train.optimiser import Optimiser
 from geodgs.train.samples import Sample, TrainingSet
 from geodgs.train.schedule import Schedule
@@ -34,7 +40,6 @@ from geodgs.train.second_appearance import start_second_appearance
 from geodgs.train.start.seeds import SEED_SHARE
 
 _COVERAGE_VIEWS = 9
-_GOLDEN = 0.618034
 
 
 @contextmanager
@@ -86,7 +91,7 @@ class Trainer:
 
     @property
     def model_config(self) -> ModelConfig:
-        return ModelConfig(**self.model.config.model_dump(include=set(ModelConfig.model_fields)))
+        return self.model.config.of_model()
 
     def stop_growth(self) -> None:
         """Caps the Gaussians at their present number, in this fit and in any that resumes it."""
@@ -115,22 +120,29 @@ class Trainer:
         return loss.detach()
 
     def _step_on(self, sample: Sample, deformed: Deformed) -> Step:
-        is_growing = self.schedule.is_growing(self.steps_done)
-        return Step(self.steps_done, is_growing, sample, self.priors, self.model, deformed)
+        model, is_growing = self.model, self.schedule.is_growing(self.steps_done)
+        opacity_logit = model.gaussians[f"{self.config.appearance}_opacity_logit"]
+        return Step(
+            self.steps_done,
+            is_growing,
+            sample,
+            self.priors,
+            deformed,
+            opacity_logit,
+            model.subject_count,
+            model.field,
+        )
 
     def _extra_channel(self, step: Step) -> ExtraChannel | None:
         """The one whose turn it is."""
-        channels = [channel for term in CHANNEL_TERMS if (channel := term(step))]
+        channels = extra_channels(step)
         if step.is_growing and self.config.error_power:
             channels.append(self.density.error_probe())
         return channels[step.number % len(channels)] if channels else None
 
     def _draw(self, splats: Splats, view: View, target: Target, extra: Tensor | None) -> Rendering:
-        step, noise, for_cycles = self.steps_done, None, target == "blender"
-        if for_cycles and self.schedule.shuffles(step):
-            # Of unit variance and, unlike a generator's, the same on every device.
-            noise = torch.arange(len(splats), device=self.model.device).mul(1 + step * _GOLDEN % 2)
-            noise.sin_().mul_(2**0.5)
+        step, for_cycles = self.steps_done, target == "blender"
+        noise = self.schedule.order_noise(step, splats.position) if for_cycles else None
         look = self.config.look(target)
         draw = partial(rasterize, look=look, extra=extra, room=self.room, order_noise=noise)
         if not (for_cycles and self.schedule.supersamples(step)):
@@ -164,11 +176,6 @@ class Trainer:
         )
         return error / (sample.whole_size[0] * sample.whole_size[1]), rendering
 
-    def _regularisers(self, step: Step) -> Iterator[Tensor]:
-        for weight, term in self.terms:
-            if (error := term(step)) is not None:
-                yield weight * error
-
     def _fit_scene(self, sample: Sample) -> Tensor:
         step, model, schedule = self.steps_done, self.model, self.schedule
         if model.field is None and step >= schedule.motion_from:
@@ -178,7 +185,7 @@ class Trainer:
         if state.is_growing:
             observe = partial(self.density.observe, boxes=rendering.boxes, size=sample.whole_size)
             rendering.ellipses.register_hook(observe)
-        sum(self._regularisers(state), photometric).backward()
+        sum(weighted_errors(self.terms, state), photometric).backward()
         if schedule.ends_group(step + 1):
             self._features.backpropagate()
         self._hold_back_sh(schedule.sh_degree(step))
@@ -203,8 +210,6 @@ class Trainer:
             for name, rows in self.model.gaussians.items():
                 if name == "blender_sh_rest":
                     rows.detach().clamp_(-1, 1)  # as Cycles does
-                elif name.endswith("sh_dc") and self.config.in_gamut:
-                    rows.detach().clamp_(-0.55 / SH_DC, 0.6 / SH_DC)
 
     def _control_density(self, deformed: Deformed) -> None:
         growth = self.schedule.growth(self.steps_done + 1)
@@ -223,7 +228,7 @@ class Trainer:
     def _fit_appearance(self, sample: Sample) -> Tensor:
         """For the target that the geometry was not trained with. The motion stays as it is."""
         model, steps = self.model, self.config.steps
-        second: Target = "viewer" if self.config.appearance == "blender" else "blender"
+        second = other_target(self.config.appearance)
         with torch.no_grad():
             if not model.has_appearance(second):
                 samples = [self.samples.sample(i) for i in self.schedule.frames[-_COVERAGE_VIEWS:]]

@@ -1,6 +1,7 @@
 """What training minimises: the photometric error, and the terms in the two tables below."""
 
 from pydantic import NonNegativeFloat
+from torch import Tensor
 
 from geodgs.model.config import Settings, Share
 from geodgs.train.losses import layers, motion, outline
@@ -12,7 +13,9 @@ __all__ = [
     "ExtraChannel",
     "LossSettings",
     "Step",
+    "extra_channels",
     "photometric_error",
+    "weighted_errors",
     "weighted_terms",
 ]
 
@@ -35,8 +38,6 @@ class LossSettings(Settings):
     """On the strain between neighbouring nodes."""
     outline_weight: NonNegativeFloat = 0
     """On the distance between the subject's Gaussians and its mask or alpha, until growth ends."""
-    in_gamut: bool = False
-    """Keeps splats from being much brighter than white, which would glow in new views."""
 
 
 def weighted_terms(config: LossSettings) -> list[tuple[float, Term]]:
@@ -53,5 +54,12 @@ def weighted_terms(config: LossSettings) -> list[tuple[float, Term]]:
 # The kernels blend one channel beside the colours at no cost. These take turns in it.
 CHANNEL_TERMS: list[ChannelTerm] = [
     layers.subject_mask,
-    layers.moving_cost,
 ]
+
+
+def weighted_errors(terms: list[tuple[float, Term]], step: Step) -> list[Tensor]:
+    return [weight * error for weight, term in terms if (error := term(step)) is not None]
+
+
+def extra_channels(step: Step) -> list[ExtraChannel]:
+    return [channel for term in CHANNEL_TERMS if (channel := term(step))]

@@ -16,5 +16,5 @@ def stretch(step: Step) -> Tensor | None:
 
 
 def strain(step: Step) -> Tensor | None:
-    field, nodes = step.model.field, step.deformed.nodes
+    field, nodes = step.field, step.deformed.nodes
     return None if field is None or nodes is None else field.strain(nodes)

@@ -11,11 +11,11 @@ _SOLID_LOGIT = -1.5
 
 
 def subject_outline(step: Step) -> Tensor | None:
-    model, sample, count = step.model, step.sample, step.model.subject_count
-    if not (step.is_growing and model.field and count) or sample.subject_rays is None:
+    sample, count = step.sample, step.subject_count
+    if not (step.is_growing and step.field and count) or sample.subject_rays is None:
         return None
     position = step.deformed.position[:, :count]
-    opacity_logit = model.gaussians[f"{model.config.appearance}_opacity_logit"][:, :count]
+    opacity_logit = step.opacity_logit[:, :count]
     pose = sample.view.world_to_camera
     return outline_error(position, opacity_logit, pose, sample.subject_rays, step.number)
 

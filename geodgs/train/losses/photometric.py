@@ -29,6 +29,7 @@ def _compare(
     linear: bool,
     extra_weight: float | None,
     grey: bool,
+    with_ssim: bool,
     squared_weight: float,
 ) -> list[Rows]:
     alpha = blended[-1]
@@ -43,9 +44,12 @@ def _compare(
         errors.append(blended[3] * sum(errors[1:], errors[0]).detach())
     elif extra_weight:
         errors.append(extra_weight * ((blended[3] - target[0]).abs() if target else blended[3]))
+    total = sum(errors[1:], errors[0])
+    if not with_ssim:
+        return [[total]]
     if grey:
         x, y = ([(r + g + b) / 3] for r, g, b in (x, y))
-    return [ssim.moments(x, y), [sum(errors[1:], errors[0])]]
+    return [[total], ssim.moments(x, y)]
 
 
 @fused
@@ -68,14 +72,17 @@ def photometric_error(
     linear = rendering.look.blending == "linear"
     target = truth[:0] if extra is None or extra.target is None else extra.target
     planes = rendering.blended.flatten(1), truth.flatten(1), target.flatten(1)
-    moments, error = _compare(
+    error, *moments = _compare(
         *planes,
         background,
         gain,
         linear=linear,
         extra_weight=0 if extra is None else extra.weight,
         grey=grey_ssim,
+        with_ssim=ssim_weight > 0,
         squared_weight=squared_weight,
     )
-    means = ssim.local_means(moments.view(-1, *truth.shape[1:]))
+    if not moments:
+        return error.sum() / 3
+    means = ssim.local_means(moments[0].view(-1, *truth.shape[1:]))
     return _mix(means.flatten(1), error, ssim_weight=ssim_weight)[0].sum()

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from geodgs.model.deformation import Deformed
-from geodgs.model.scene import SceneModel
+from geodgs.model.deformation import Deformation, Deformed
 from geodgs.priors import Priors
 from geodgs.train.losses.photometric import ExtraChannel
 from geodgs.train.samples import Sample
@@ -18,8 +17,10 @@ class Step:
     is_growing: bool  # density control may still add Gaussians
     sample: Sample
     priors: Priors
-    model: SceneModel
-    deformed: Deformed  # at the sample's time
+    deformed: Deformed  # the Gaussians that the step draws, at the sample's time
+    opacity_logit: Tensor
+    subject_count: int  # of them, which come first
+    field: Deformation | None = None  # of a model whose Gaussians last for the whole clip
 
 
 type Term = Callable[[Step], Tensor | None]

@@ -1,1 +1,1 @@
-"""The first model: seeds, and for video the fit to tracks."""
+"""The first model of a dataset."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import PositiveInt
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -28,8 +28,6 @@ class SeedSettings(Settings):
 
     random_seeds: PositiveInt | None = 150_000
     """Random points, where the source has none. With null, seeds fill the pictures' outlines."""
-    track_steps: NonNegativeFloat = 0
-    """For video: steps on tracks alone, as a share of `steps`, before any picture is drawn."""
 
 
 def random_points(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

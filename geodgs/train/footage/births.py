@@ -1,0 +1,116 @@
+"""A cohort for each frame: seeds from its pixels, and their nodes' knots from the flow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from geodgs.geometry.camera import Camera
+from geodgs.io.cache import Arrays
+from geodgs.model.cohorts import GRID_REACH
+from geodgs.priors.grids import Grid, box_around, inset
+from geodgs.priors.layers import Layer, each_frame
+from geodgs.priors.tracks import Tracks, follow
+from geodgs.progress import Reporter
+from geodgs.train.config import TrainConfig
+from geodgs.train.footage import seeds
+
+_PHASE_STEP = 0.382  # the golden section: each cohort's seeds fall between the last few's
+_DEPTH_CHANGE = 1.08  # in a frame, at most: a track that slips off an edge must not fly away
+_DEPTH_VOXELS = 0.3  # voxels are longer in depth, since a picture shows one surface
+_SEEDS_TO_A_NODE = 5
+
+
+@dataclass(frozen=True)
+class Births:
+    config: TrainConfig
+    cameras: Sequence[Camera]
+    pixels: Sequence[np.ndarray]
+    layer: Layer
+    pixels_each: float
+    opacity_logit: float
+
+    def _paths(self, tracks: Tracks, factors: np.ndarray) -> np.ndarray:
+        """(2 * reach + 1, N, 3) points. Beyond the clip, they coast."""
+        frame, reach, path = tracks.start, self.config.lifespan_reach, {}
+        xy = tracks.xy[frame - tracks.frames.start]
+        points = self.cameras[frame].unproject(xy, self.layer.depths[frame].at(xy))
+        for i, places in zip(tracks.frames, tracks.xy, strict=True):
+            still = self.cameras[i].project(points)[1].clip(min=1.5 * self.cameras[i].near)
+            depth, limit = self.layer.depths[i].at(places), _DEPTH_CHANGE ** abs(i - frame)
+            depth = np.where(np.isfinite(depth), depth, still).clip(still / limit, still * limit)
+            path[i - frame] = self.cameras[i].unproject(places, depth * factors)
+        for age in sorted(range(-reach, reach + 1), key=abs):
+            if age not in path:
+                last = path[age - np.sign(age)]
+                path[age] = 2 * last - path.get(age - 2 * np.sign(age), last)
+        return np.array([path[age] for age in sorted(path)])
+
+    def cohort(self, frame: int, density: np.ndarray, widest: Grid | None = None) -> Arrays:
+        """Its share of the Gaussians that should be alive at a frame, `density` to a pixel."""
+        camera, reach = self.cameras[frame], self.config.lifespan_reach
+        width = reach / 2
+        share = (2 if frame in (0, len(self.cameras) - 1) else 1) / (2.2 * width)
+        xy = seeds.scatter(density * min(share, 1), frame * _PHASE_STEP)
+        depth = self.layer.depths[frame].at(xy)
+        xy, depth = xy[np.isfinite(depth)], depth[np.isfinite(depth)]
+        if not len(xy):
+            return {}
+        tracks = follow(self.layer.flows, frame, xy, range(frame - reach, frame + reach + 1))
+        factors = seeds.stagger(camera, len(xy), np.random.default_rng([self.config.seed, frame]))
+        paths, sigma = self._paths(tracks, factors), seeds.spacing_sigma(density, xy)
+        sigma = sigma if widest is None else np.minimum(sigma, widest.at(xy))
+        rgb = np.ascontiguousarray(self.pixels[frame][..., :3])
+        table = seeds.spheres(camera, rgb, xy, depth * factors, sigma, self.opacity_logit)
+        # Life leans to the side on which the track holds.
+        middle = 0.25 * np.sign(np.array(tracks.frames) - frame) @ tracks.seen
+        life = np.broadcast_arrays(0, 0, 0, middle, np.log(width))
+
+        # The grid lies in the camera's frustum, so that far things get as many nodes as near ones.
+        voxel = np.sqrt(_SEEDS_TO_A_NODE * self.pixels_each / min(share, 1))
+        places = np.c_[xy, _DEPTH_VOXELS * camera.fx * np.log(depth)] / voxel
+        cells = np.floor(places - np.median(places, axis=0)).clip(-GRID_REACH, GRID_REACH)
+        coords, node = np.unique(cells.astype(np.int32), axis=0, return_inverse=True)
+
+        def means(rows: np.ndarray) -> np.ndarray:
+            return np.array([np.bincount(node, row) for row in rows]) / np.bincount(node)
+
+        centres, ranks = means(paths[reach].T), range(1, self.config.nodes_per_gaussian + 1)
+        nearest = KDTree(centres.T).query(paths[reach], ranks)[1]
+        floats = {
+            "table": np.vstack([table, *life]),
+            "pixel_size": depth[None] / camera.fx,
+            "centres": centres,
+            "voxel_size": means(depth[None]) * voxel / camera.fx,
+            "knots": np.dstack([means(p.T) - centres for p in paths]).reshape(3, -1),
+        }
+        return {name: rows.astype(np.float32) for name, rows in floats.items()} | {
+            "binding": nearest.T.clip(max=len(coords) - 1),
+            "born": np.full(len(xy), frame),
+            "coords": coords.T,
+            "node_born": np.full(len(coords), frame),
+        }
+
+    def in_mask(self, frame: int, mask: np.ndarray) -> Arrays:
+        if not (inside := mask > 127).any():
+            return {}
+        left, top, right, bottom = box_around(inside, 8)
+        box, density = np.s_[top:bottom, left:right], np.zeros(mask.shape, np.float32)
+        detail = seeds.detail(self.pixels[frame][box][..., :3])
+        density[box] = detail * inside[box] / (detail[inside[box]].mean() * self.pixels_each)
+        # None reaches far over the outline.
+        return self.cohort(frame, density, Grid(0.5 + 0.6 * inset(inside)))
+
+    def in_errors(self, frame: int, errors: np.ndarray) -> Arrays:
+        above = self.config.others_above
+        density = (errors > above) * np.minimum(errors / (2 * above), 2) / self.pixels_each
+        return self.cohort(frame, density.astype(np.float32))
+
+    def all(self, cohort: Callable[[int], Arrays], report: Reporter) -> Arrays:
+        """Every frame's, as `Cohorts` takes them. Empty if no Gaussian is born."""
+        cohorts, first = [*filter(None, each_frame("seed", len(self.cameras), cohort, report))], 0
+        for each in cohorts:
+            each["binding"] += first
+            first += len(each["node_born"])
+        return {k: np.concatenate([c[k] for c in cohorts], -1) for k in (cohorts or [{}])[0]}

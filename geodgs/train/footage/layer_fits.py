@@ -1,0 +1,196 @@
+"""Each layer's part in a step: its Gaussians at a frame, and the update from their gradients."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geodgs.geometry.camera import Camera
+from geodgs.model.cohorts import ROWS, SPLAT_ROWS, Cohorts
+from geodgs.model.footage import REFIT_ROWS, Parts, Static, refitted
+from geodgs.render.shading import SH_DC
+from geodgs.train.config import TrainConfig
+from geodgs.train.footage.adam import SparseAdam
+
+_SIGMAS = 0.05, 24  # px. Cycles would show a huge splat through the surface in front of it
+_NARROWEST_LIFE = 0.37  # of the reach: any shorter, and each frame gets a billboard of its own
+_KNOT_RATE = 0.025  # voxels
+_VIEW_MARGIN = 0.05  # of the picture
+_CULLING_STRIDE = 16
+
+
+def _rows(name: str) -> slice:
+    ends = dict(zip(ROWS, accumulate(ROWS.values()), strict=True))
+    return slice(ends[name] - ROWS[name], ends[name])
+
+
+def _rates(config: TrainConfig, sizes: Mapping[str, int], position_px: float) -> list[float]:
+    rates = {
+        "position": position_px,
+        "rotation": config.rotation_rate,
+        "log_scale": config.scale_rate,
+        "opacity_logit": 0.08,
+        "sh_dc": config.colour_rate,
+        "sh_rest": config.colour_rate / 4,
+        "anchor_offset": 0.3,  # px
+        "life_middle": 0.03,
+        "life_log_width": 0.015,
+    }
+    return [rates[name] for name, size in sizes.items() for _ in range(size)]
+
+
+class LayerFit:
+    """Trains the layer's own table, and in the end only the second appearance's changes to it."""
+
+    def __init__(self, layer: Cohorts | Static, config: TrainConfig, adam: SparseAdam) -> None:
+        self.layer, self.config, self.adams = layer, config, {"table": adam}
+
+    def columns(self, frame: int) -> slice:
+        raise NotImplementedError
+
+    def _parts(self, frame: int, t: Tensor) -> Parts:
+        raise NotImplementedError
+
+    def parts(self, frame: int, t: Tensor) -> Parts | None:
+        """None if the frame shows none of the layer."""
+        if (columns := self.columns(frame)).start == columns.stop:
+            return None
+        if "refit" not in self.adams:
+            return self._parts(frame, t)
+        with torch.no_grad():
+            parts = [rows.detach() for rows in self._parts(frame, t)]
+        return refitted(parts, self.adams["refit"].take(columns))
+
+    def start_refit(self) -> None:
+        rates = np.repeat([self.config.scale_rate, 0.1, self.config.colour_rate], REFIT_ROWS)
+        self.adams["refit"] = SparseAdam(self.layer.refit, rates.tolist(), self.layer.pixel_size)
+
+    def step(self, share_of_rate: float) -> None:
+        for adam in self.adams.values():
+            adam.step(share_of_rate)
+
+    def keep_in_range(self) -> None:
+        table, log_pixel = self.layer.table, self.layer.pixel_size.log()
+        table[_rows("log_scale")].clamp_(*(log_pixel + math.log(sigma) for sigma in _SIGMAS))
+        table[_rows("sh_dc")].clamp_(-0.55 / SH_DC, 0.6 / SH_DC)  # or it would glow in new views
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What resuming needs. Writing into them restores the fit."""
+        return {name: adam.state for name, adam in self.adams.items()}
+
+
+class StaticFit(LayerFit):
+    layer: Static
+
+    def __init__(self, layer: Static, config: TrainConfig, cameras: Sequence[Camera]) -> None:
+        rates = _rates(config, SPLAT_ROWS | {"sh_rest": layer.sizes[-1]}, 0.3)
+        super().__init__(layer, config, SparseAdam(layer.table, rates, layer.pixel_size, range(3)))
+        points = layer.table[:3, ::_CULLING_STRIDE].T.cpu().numpy()
+        # The seeds are in order of frame, so those that a frame may show are one run of columns.
+        self._spans = torch.zeros(len(cameras), 2, dtype=torch.int64, device="cpu")
+        for span, camera in zip(self._spans, cameras, strict=True):
+            xy, depth = camera.project(points)
+            is_near = abs(xy / (camera.width, camera.height) - 0.5).max(1) < 0.5 + _VIEW_MARGIN
+            if len(seen := np.flatnonzero(is_near & (depth > 0)) * _CULLING_STRIDE):
+                slack = 8 * _CULLING_STRIDE
+                span[0], span[1] = (
+                    max(seen[0] - slack, 0),
+                    min(seen[-1] + slack, layer.table.shape[1]),
+                )
+
+    def columns(self, frame: int) -> slice:
+        return slice(*self._spans[frame].tolist())
+
+    def _parts(self, frame: int, t: Tensor) -> Parts:
+        return self.adams["table"].take(self.columns(frame)).split(self.layer.sizes)
+
+    def keep_in_range(self) -> None:
+        super().keep_in_range()
+        self.layer.table[_rows("sh_dc").stop :].clamp_(-1, 1)  # as Cycles does
+
+    def tensors(self) -> dict[str, Tensor]:
+        return super().tensors() | {"spans": self._spans}
+
+
+class CohortFit(LayerFit):
+    layer: Cohorts
+
+    def __init__(self, layer: Cohorts, config: TrainConfig) -> None:
+        lengths = [i for name in ("position", "anchor_offset") for i in range(99)[_rows(name)]]
+        rates = _rates(config, ROWS, 0.15)
+        super().__init__(layer, config, SparseAdam(layer.table, rates, layer.pixel_size, lengths))
+        units = layer.voxel_size.repeat_interleave(2 * layer.reach + 1, 1)
+        self.adams["knots"] = SparseAdam(layer.knots, [_KNOT_RATE] * 3, units, range(3))
+
+    def columns(self, frame: int) -> slice:
+        return self.layer.alive(frame).gaussians
+
+    def _features(self, nodes: slice) -> Tensor | None:
+        return None
+
+    def _parts(self, frame: int, t: Tensor) -> Parts:
+        layer, alive = self.layer, self.layer.alive(frame)
+        table = self.adams["table"].take(alive.gaussians)
+        knots = self.adams["knots"].take(layer.knot_columns(alive.nodes, frame))
+        return layer.deform(alive, frame, t, table, knots, self._features(alive.nodes))
+
+    def keep_in_range(self) -> None:
+        super().keep_in_range()
+        table, reach = self.layer.table, self.layer.reach
+        table[_rows("life_middle")].clamp_(-reach / 2, reach / 2)
+        table[_rows("life_log_width")].clamp_(
+            math.log(_NARROWEST_LIFE * reach), math.log(9 * reach)
+        )
+
+
+class FieldFit(CohortFit):
+    """Cohorts with the field. One pass through its encoder serves a group of steps."""
+
+    def __init__(self, layer: Cohorts, config: TrainConfig) -> None:
+        super().__init__(layer, config)
+        self._network = torch.optim.Adam(layer.parameters(), fused=True)
+        for parameter in layer.parameters():  # made now, so that `tensors` has it to restore into
+            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+            self._network.state[parameter] = moments | {"step": parameter.new_zeros(())}
+        self._encode()
+        self._feature_grads = torch.zeros_like(self._encoded)
+        self._taken: tuple[slice, Tensor] | None = None
+
+    def _encode(self) -> None:
+        with torch.set_grad_enabled("refit" not in self.adams):
+            encoded = self.layer.encode()
+        assert encoded is not None
+        self._encoded: Tensor = encoded
+
+    def _features(self, nodes: slice) -> Tensor:
+        self._taken = nodes, self._encoded[nodes].detach().requires_grad_()
+        return self._taken[1]
+
+    def step(self, share_of_rate: float) -> None:
+        super().step(share_of_rate)
+        taken, self._taken = self._taken, None
+        if taken is not None and taken[1].grad is not None:
+            self._feature_grads[taken[0]] += taken[1].grad
+            self._step_network(share_of_rate)
+
+    def _step_network(self, share_of_rate: float) -> None:
+        self._network.param_groups[0]["lr"] = self.config.network_rate * share_of_rate**2
+        self._network.step()
+        self._network.zero_grad()
+
+    def end_group(self, share_of_rate: float) -> None:
+        self._encoded.backward(self._feature_grads)
+        self._step_network(share_of_rate)
+        self._feature_grads.zero_()
+        self._encode()
+
+    def tensors(self) -> dict[str, Tensor]:
+        moments = {
+            f"{name}/{key}": value
+            for name, parameter in self.layer.named_parameters()
+            for key, value in self._network.state[parameter].items()
+        }
+        return super().tensors() | moments | {"feature_grads": self._feature_grads}

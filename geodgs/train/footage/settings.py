@@ -1,0 +1,37 @@
+"""What a recipe says about video alone."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat
+
+from geodgs.model.config import Settings, Share
+
+_Area = Annotated[float, Field(ge=1)]
+
+
+class FootageSettings(Settings):
+    """Video"""
+
+    subject_until: Share = 0.35
+    """Until this moment, a step draws the subject alone, in its own box."""
+    others_from: Share = 0.55
+    """At this moment, other moving Gaussians are born where the error is still large. 1: never."""
+    others_above: PositiveFloat = 0.04
+    """The error, as a share of white, above which they are born."""
+    subject_pixels: _Area = 8
+    """Pixels of the subject for each of its living Gaussians."""
+    background_pixels: _Area = 10
+    """Pixels of ordinary texture for each static Gaussian. A blank wall gets a quarter as many."""
+    others_pixels: _Area = 12
+    """Pixels for each of the others' living Gaussians, where the error is twice `others_above`."""
+
+
+# Of the other parts' settings, those that have an effect on a video.
+SHARED_SETTINGS = {
+    *("steps", "seed", "second_appearance", "shuffle_from", "views_per_encoding", "decay_power"),
+    *("sh_degree", "appearance", "blender_order", "motion", "lifespan_reach", "nodes_per_gaussian"),
+    *("geometry_branch", "unet_widths", "stem_size", "feature_width", "decoder_width"),
+    *("decoder_layers", "position_octaves", "time_octaves", "random_background"),
+    *("ssim_weight", "grey_ssim", "squared_weight", "rotation_rate", "scale_rate", "colour_rate"),
+    *("network_rate", "pose_rate", "exposure_rate", "attribute_decay"),
+}
