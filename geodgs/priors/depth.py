@@ -1,4 +1,4 @@
-"""Each frame's depth along the camera's axis, in normalised units: background and subject."""
+"""Each frame's depth along the camera's axis, in normalised units, of what stands still."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ import numpy as np
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
 from geodgs.priors.flow import Flow
-from geodgs.priors.grids import Grid, filled, inset, resized
+from geodgs.priors.grids import Grid, filled, resized
 from geodgs.priors.tracks import Tracks, follow
 
 FARTHEST, _NEAREST = 100.0, 0.4  # the sky is put at the farthest
@@ -17,8 +17,6 @@ _BACKDROP = 1.5  # without parallax, the background stands this many times as fa
 _BASELINE = 0.4  # tracks are followed until the camera has gone this far,
 _REACH = 3, 20  # within these numbers of frames to each side
 _TRACK_NOISE = 0.0004  # of the long side
-_ROUNDNESS = 0.6  # a body's thickness over its width
-_STEADY_FRAMES = 8  # to each side
 
 
 def empty_map(camera: Camera) -> Grid:
@@ -31,7 +29,7 @@ def _coverage(mask: np.ndarray, grid: Grid) -> np.ndarray:
     return resized(mask, grid.values.shape[::-1]) / np.float32(255)
 
 
-def _frames_around(frame: int, cameras: Sequence[Camera], most: int) -> range:
+def frames_around(frame: int, cameras: Sequence[Camera], most: int) -> range:
     ends = []
     for way in -1, 1:
         others = [i for i in range(frame, frame + way * (most + 1), way) if 0 <= i < len(cameras)]
@@ -81,75 +79,10 @@ def still_depth(
 ) -> np.ndarray:
     """Triangulated. What is unsure, or behind the subject, is filled from around it."""
     grid = empty_map(cameras[frame])
-    frames = _frames_around(frame, cameras, _REACH[1])
+    frames = frames_around(frame, cameras, _REACH[1])
     found = triangulate(follow(flows, frame, grid.centres().reshape(-1, 2), frames), cameras)
     inverse, sure = (x.reshape(grid.values.shape).astype(np.float32) for x in found)
     sure = (2 * sure).clip(max=1) ** 2 * (cv2.dilate(_coverage(mask, grid), np.ones((3, 3))) < 0.1)
     if sure.sum() < 1e-3:
         return backdrop_depth(cameras[frame])
     return 1 / cv2.medianBlur(filled(inverse, sure), 3).clip(min=1 / FARTHEST)
-
-
-def contact_depth(mask: np.ndarray, still: Grid) -> np.ndarray:
-    """A body is about as far as the nearest still things around it, which it stands on."""
-    inside = _coverage(mask, still) > 0.2
-    count, bodies = cv2.connectedComponents(cv2.dilate(inside.view(np.uint8), np.ones((5, 5))))
-    if count == 1:
-        return np.full_like(still.values, np.nan)
-    nearest = [np.quantile(still.values[bodies == body], 0.03) for body in range(1, count)]
-    return filled(np.array([0, *nearest])[bodies], bodies > 0)
-
-
-def relief(mask: np.ndarray, grid: Grid, camera: Camera) -> np.ndarray:
-    """How much nearer each point of a body is, as a share, if it is rounded from its outline."""
-    depth = inset(mask > 127)
-    cells = resized(depth, grid.values.shape[::-1])
-    reach = 2 * round(float(depth.max() / np.max(grid.step))) + 1
-    radius = cv2.blur(cv2.dilate(cells, np.ones((reach, reach))), (reach, reach))
-    height = np.sqrt(cells * np.maximum(2 * radius - cells, 0))
-    return np.minimum(_ROUNDNESS * cv2.GaussianBlur(height, (0, 0), 0.7) / camera.fx, 0.3)
-
-
-def placed_depth(camera: Camera, mask: np.ndarray) -> np.ndarray:
-    """Of a subject whose distance nothing measures."""
-    return on_sphere(camera, CAMERA_DISTANCE) * (1 - relief(mask, empty_map(camera), camera))
-
-
-def steadied(
-    frame: int, maps: Sequence[Grid], flows: Sequence[Flow], mask: np.ndarray
-) -> np.ndarray:
-    """The mean of the middle half of the values that each point of the subject passes through."""
-    grid = maps[frame]
-    inside = _coverage(mask, grid) > 0.2
-    if not inside.any():
-        return grid.values
-    # As many frames to each side, or a steady approach would lag at the clip's ends.
-    reach = max(min(_STEADY_FRAMES, frame, len(flows) - frame), 2)
-    tracks = follow(flows, frame, grid.centres()[inside], range(frame - reach, frame + reach + 1))
-    values = np.array([maps[i].at(xy) for i, xy in zip(tracks.frames, tracks.xy, strict=True)])
-    values = np.sort(values[np.isfinite(values[:, 0])], axis=0)
-    result = np.zeros_like(grid.values)
-    result[inside] = values[len(values) // 4 : len(values) - len(values) // 4].mean(0)
-    return filled(result, inside)
-
-
-def subject_depth(
-    frame: int,
-    cameras: Sequence[Camera],
-    flows: Sequence[Flow],
-    mask: np.ndarray,
-    contact: Grid,
-) -> np.ndarray:
-    """Rounded, at the depth of its contact. A body that stays about there shows its true shape."""
-    inside = _coverage(mask, contact) > 0.5
-    guess = contact.values * (1 - relief(mask, contact, cameras[frame]))
-    if not inside.any():
-        return guess
-    frames = _frames_around(frame, cameras, _STEADY_FRAMES)
-    inverse, sure = triangulate(follow(flows, frame, contact.centres()[inside], frames), cameras)
-    change = -np.log(inverse * guess[inside])
-    sure *= np.abs(change) < 0.3
-    trust = np.clip(4 * np.mean(sure > 0.1) - 1.5, 0, 1)
-    changes, known = np.zeros((2, *guess.shape), np.float32)
-    changes[inside], known[inside] = change, sure
-    return guess * np.exp(trust * cv2.medianBlur(filled(changes, known), 3))

@@ -1,11 +1,9 @@
 """Flow and depth for a video's subject and background, made a frame at a time."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-import cv2
 import numpy as np
 
 from geodgs.capture.types import Capture
@@ -15,7 +13,9 @@ from geodgs.io.lazy_arrays import LazyArrays
 from geodgs.priors import depth
 from geodgs.priors.flow import Flow, picture_flow, subject_flow
 from geodgs.priors.grids import Grid
-from geodgs.progress import Progress, Reporter
+from geodgs.priors.subject_depth import placed_depth, subject_depths
+from geodgs.priors.threads import each_frame
+from geodgs.progress import Reporter
 
 _FLOWS_IN_MEMORY = 64
 
@@ -32,19 +32,6 @@ class Layers:
     subject: Layer | None
     masks: Sequence[np.ndarray]  # empty ones if there is no subject
     has_parallax: bool
-
-
-def each_frame[T](stage: str, count: int, work: Callable[[int], T], report: Reporter) -> list[T]:
-    """On as many threads as OpenCV would take."""
-    results: list[T] = []
-    pool = ThreadPoolExecutor(cv2.getNumThreads())
-    try:
-        for result in pool.map(work, range(count)):
-            report(Progress(stage, len(results), count))
-            results.append(result)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return results
 
 
 def find_layers(
@@ -85,9 +72,7 @@ def find_layers(
     if not given_masks:
         return Layers(Layer(whole, still), None, masks, has_parallax)
     if not has_parallax:
-        subject = maps("placed", lambda i: depth.placed_depth(cameras[i], masks[i]))
+        subject = maps("placed", lambda i: placed_depth(cameras[i], masks[i]))
     else:
-        contacts = maps("contact", lambda i: depth.contact_depth(masks[i], still[i]))
-        steady = maps("steady", lambda i: depth.steadied(i, contacts, own, masks[i]))
-        subject = maps("body", lambda i: depth.subject_depth(i, cameras, own, masks[i], steady[i]))
+        subject = subject_depths(cameras, own, masks, still, report)
     return Layers(Layer(whole, still), Layer(own, subject), masks, has_parallax)
