@@ -28,7 +28,7 @@ _POINTS = 100  # in a frame
 _TRIANGULATED_FRAMES = 12  # to each side
 # Weights, for a whole frame. Those of the links say over how many frames the evidence is averaged.
 _CONTACT, _TRIANGULATED, _IN_FRONT, _NEAR_BACKGROUND = 1.0, 0.3, 1.0, 0.003
-_TRIANGULATED_GAIN = 1.6  # each round: only once it agrees with the rest is it the best evidence
+_TRIANGULATED_GAIN = 2.0  # each round: only once it agrees with the rest is it the best evidence
 _RIGID, _SAME_SIZE = 300.0, 600.0
 _SHAPE_SMOOTH, _SHAPE_STEADY = 0.5, 400.0
 _TOLERANCES = 0.4, 0.2, 0.1, 0.05, 0.05  # in log depth, one for each round of reweighting
@@ -159,7 +159,9 @@ def _evidence(
     return {
         "body": body,
         # What touches the ground lowest in the picture is a toe, ahead of the body's outline.
-        "contact": np.log(still.at(under)) - shape.at(under) + _TOE * points[frame].spacing / cameras[frame].fx,
+        "contact": np.log(still.at(under))
+        - shape.at(under)
+        + _TOE * points[frame].spacing / cameras[frame].fx,
         "stands": stands,
         "triangulated": -np.log(inverse) - own,
         "sure": sure,
