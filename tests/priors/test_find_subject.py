@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from moving_shapes import BLUE, GREEN, RED, ColourSam, film, overlap
 
+from capture.synthetic_footage import arc
+from capture.synthetic_footage import film as room
 from geodgs.errors import GeodgsError
 from geodgs.io.cache import StageCache
 from geodgs.priors.masks import Click, fetch_model, find_subject, subject
@@ -71,6 +73,11 @@ def test_a_still_scene_has_no_subject(no_model, caplog, pan):
     assert len(caplog.messages) == 1 and "Nothing was seen to move" in caplog.text
 
 
+def test_parallax_is_not_motion(no_model):
+    pictures = [room(pose) for pose in arc(12)[:8]]
+    assert find([np.dstack([each, np.full_like(each[..., 0], 255)]) for each in pictures]) is None
+
+
 def test_a_rider_and_a_partner_belong_and_a_bystander_does_not(colour_sam):
     rider = {RED: walker, GREEN: lambda frame: (70 + 3 * frame, 34, 13)}
     frames, truth = film(12, rider | {BLUE: lambda frame: (170, 20 + frame, 10)})
@@ -132,6 +139,12 @@ def test_tiny_clips_give_masks_or_none(colour_sam, shape):
     frames = list(np.random.default_rng(0).integers(0, 256, (*shape, 4), np.uint8))
     masks = find(frames)
     assert masks is None or np.shape(list(masks)) == shape
+
+
+def test_a_thumbnail_does_not_wait_for_the_model(no_model, caplog):
+    frames, truth = film(6, {RED: walker})
+    masks = find([frame[::2, ::2] for frame in frames])
+    assert overlap(masks, truth[RED][:, ::2, ::2]) > 0.6 and not caplog.messages
 
 
 def test_large_frames_get_masks_of_their_own_size(colour_sam):

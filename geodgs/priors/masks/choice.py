@@ -4,8 +4,9 @@ The surest proposal is followed through the take. Motion that it leaves over may
 and a track is kept if it holds a fair share of the motion for a fair time.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -36,6 +37,13 @@ _FAIR_TIME = 30  # frames to each side of a track in which others are compared w
 _PART_SHARE, _OBJECT_SHARE = 0.1, 0.4
 
 
+def _stretches(evidence: Evidence, count: int) -> list[list[int]]:
+    # At the ends flow is known on one side only, and spreads far past the object.
+    frames = [frame for frame in evidence if 2 <= frame < count - 2] or list(evidence)
+    stretches = min(max(count // _FRAMES_PER_PROPOSAL, _LEAST_PROPOSALS), len(frames))
+    return [group.tolist() for group in np.array_split(frames, stretches)]
+
+
 def proposal_frames(evidence: Evidence, count: int) -> list[int]:
     """In each stretch of the take, the frame whose motion is most plainly one object's."""
 
@@ -45,11 +53,7 @@ def proposal_frames(evidence: Evidence, count: int) -> list[int]:
         best = strength(values, patches[0]) if patches else 0
         return best**1.25 / (strength(values, values > 0) + 1e-9)
 
-    # At the ends flow is known on one side only, and spreads far past the object.
-    frames = [frame for frame in evidence if 2 <= frame < count - 2] or list(evidence)
-    stretches = min(max(count // _FRAMES_PER_PROPOSAL, _LEAST_PROPOSALS), len(frames))
-    groups = np.array_split(frames, stretches)
-    return [max(group.tolist(), key=clarity) for group in groups]
+    return [max(frames, key=clarity) for frames in _stretches(evidence, count)]
 
 
 class Chooser:
@@ -95,15 +99,32 @@ class Chooser:
             on_step()
         return [seen for score, seen in sorted(found, key=lambda pair: -pair[0]) if score > 0]
 
-    def _new_part(self, seen: Sighting, tracks: Sequence[Track]) -> Sighting | None:
-        """What the tracks lack of a proposal, if that is worth a track of its own."""
+    def _left_over(self, tracks: Sequence[Track]) -> Iterator[Sighting]:
+        """Proposals for the motion that the tracks miss, in the worst frame of each stretch."""
+
+        def missed(frame: int) -> tuple[float, int, np.ndarray]:
+            covered = self._covered(tracks, frame)
+            values = self._evidence[frame] * ~grown(covered, 0.02)
+            patches = moving_patches(values)
+            held = strength(self._evidence[frame], covered)
+            return strength(values, patches[0]) / held if patches and held else 0, frame, values
+
+        for frames in _stretches(self._evidence, self._take.count):
+            share, frame, values = max(map(missed, frames))
+            if share > 2 * _PART_SHARE:
+                patch = moving_patches(values)[0]
+                work = partial(propose, self._sam, self._take, frame, values, patch)
+                if seen := self._tracker.remembered(work, "left over", frame, patch):
+                    yield seen
+
+    def _new_part(self, seen: Sighting, tracks: Sequence[Track], usual: float) -> Sighting | None:
+        """What the tracks lack of a proposal, if that matters beside the `usual` motion."""
         size, values = self._take.size, self._evidence[seen.frame]
         present = [t for t in tracks if any(map(t.get, neighbours(t, seen.frame)))]
         covered = self._covered(present, seen.frame)
         new = self._on_grid(seen) & ~grown(covered, 0.01)
         new = cv2.morphologyEx(new.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8)) > 0
         share = _PART_SHARE if (grown(covered, 0.03) & new).any() else _OBJECT_SHARE
-        usual = np.mean([*self._support(tracks[0], []).values()] or [0])
         if (
             len(present) >= _MOST_AT_ONCE
             or strength(values, new) <= max(1.5 * share * strength(values, covered), 0.15 * usual)
@@ -160,22 +181,24 @@ class Chooser:
 
     def _belongs(self, track: Track, kept: Sequence[Track]) -> bool:
         own = self._support(track, kept)
-        if not own or self._is_scenery(track, kept):
+        if not own:
             return False
         span = range(min(own) - _FAIR_TIME, max(own) + _FAIR_TIME + 1)
         rest = {f: self._covered(kept, f) for f in self._evidence if f in span}
         touching = [(grown(self._covered([track], f), 0.02) & rest[f]).any() for f in own]
         share = _PART_SHARE if np.mean(touching) > 0.7 else _OBJECT_SHARE
         # Where it has the picture to itself for long, the shot is about it.
-        if sum(not rest[frame].any() for frame in own) >= max(len(own) / 2, 3):
+        alone = [frame for frame in own if not rest[frame].any()]
+        moving = sum(not self._is_scenery({frame: track[frame]}, []) for frame in alone)
+        if len(alone) >= len(own) / 2 and moving >= 3:
             return True
         theirs = sum(strength(self._evidence[frame], mask) for frame, mask in rest.items())
-        return sum(own.values()) > share * theirs
+        return sum(own.values()) > share * theirs and not self._is_scenery(track, kept)
 
     def choose(self, stride: int, on_step: Callable[[], None]) -> list[Track]:
-        take, tracks = self._take, list[Track]()
-        for proposal in self._proposals(on_step):
-            seed = self._new_part(proposal, tracks) if tracks else proposal
+        take, tracks, usual = self._take, list[Track](), 0.0
+        for proposal in chain(self._proposals(on_step), self._left_over(tracks)):
+            seed = self._new_part(proposal, tracks, usual) if tracks else proposal
             if seed is None:
                 continue
             is_alone = not self._covered(tracks, seed.frame).any()
@@ -186,7 +209,8 @@ class Chooser:
             keyframes = take.keyframes(stride if is_alone else 2 * stride)
             tracks.append(self._tracker.track(seed, keyframes, partial(self._gives_up, tracks)))
             self._tracker.polish(tracks[-1], seed.frame)
-        tracks.sort(key=lambda t: (self._is_scenery(t, []), -sum(self._support(t, []).values())))
+            usual = usual or float(np.mean([*self._support(tracks[0], []).values()] or [0]))
+        tracks.sort(key=lambda track: -sum(self._support(track, []).values()))
         kept = tracks[:1]
         for track in tracks[1:]:
             if self._belongs(track, kept):

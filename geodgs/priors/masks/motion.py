@@ -23,6 +23,7 @@ _CLEAR_PX = 3.0  # motion that needs no longer gap
 _NOISE_PX = 0.25
 _SAMPLES = 1200
 _LEAST_GAIN = 2.0  # grey levels
+_MATCHED = 8.0
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,10 @@ def _unexplained(take: Take, frame: int, other: int) -> np.ndarray:
         return scaled(np.abs(change - cv2.blur(change, (25, 25))), size)  # less a change of light
 
     # On a blank wall flow is a guess, which matches the pictures no better than the camera does.
-    gain = mismatch(turned) - np.minimum(mismatch(end), 4 * _LEAST_GAIN)
+    left_over = mismatch(end)
+    gain = mismatch(turned) - np.minimum(left_over, _MATCHED)
     is_seen = cv2.dilate(gain, np.ones((7, 7), np.uint8)) > _LEAST_GAIN
+    certain = certain * (np.median(left_over) < _MATCHED)  # photographs do not flow at all
     noise = 3 * np.median(off_line)
     maps = np.maximum(np.array([likely, certain], np.float32) - np.float32(noise), 0) * is_seen
     has_left = ((end < 0) | (end > np.subtract(take.flow_size, 1))).any(-1)

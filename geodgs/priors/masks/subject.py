@@ -25,6 +25,7 @@ from geodgs.progress import Progress, Reporter
 
 _MOTION_STRIDE = 4  # a multiple of every stride of keyframes, so that tracks meet the evidence
 _LEAST_SIDE = 48  # in smaller pictures flow is noise
+_LEAST_SIDE_FOR_SAM = 100  # it takes as long for a thumbnail, and has little to add
 _log = logging.getLogger(__name__)
 
 
@@ -116,24 +117,25 @@ def find_subject(
     is_clicked = any(click.is_subject for click in clicks)
     evidence = {} if is_clicked else _survey(take, cache, name, meter)
 
-    outline: Callable[[int], np.ndarray] | None = None
-    if evidence or is_clicked:
+    sam = None
+    if is_clicked or (evidence and (clicks or max(take.size) >= _LEAST_SIDE_FOR_SAM)):
         try:
             sam = Sam(fetch_model(model), torch.device(device))
         except ModelUnavailable as error:
             if clicks:
                 raise
             _log.warning("%s, so the subject's outline comes from its motion alone", error)
-            outline, name = partial(_from_motion, take), digest(name, "motion alone")
-        else:
-            stride = 1 if thorough else 2
-            tracks = (len(clicks) + bool(evidence)) * len(take.keyframes(stride))
-            meter.begin(0.85, tracks + len(evidence) // 2)
-            tracker = Tracker(sam, take, cache, name, meter.step)
-            chooser = Chooser(sam, take, evidence, tracker) if evidence else None
-            found = chooser.choose(stride, meter.step) if chooser else []
-            shown, cut = follow_clicks(sam, take, tracker, clicks, stride, found)
-            outline = partial(_from_tracks, take, shown, cut) if shown else None
+    outline: Callable[[int], np.ndarray] | None = None
+    if sam:
+        stride = 1 if thorough else 2
+        steps = (len(clicks) + bool(evidence)) * len(take.keyframes(stride))
+        meter.begin(0.85, steps + len(evidence) // 2)
+        tracker = Tracker(sam, take, cache, name, meter.step)
+        found = Chooser(sam, take, evidence, tracker).choose(stride, meter.step) if evidence else []
+        shown, cut = follow_clicks(sam, take, tracker, clicks, stride, found)
+        outline = partial(_from_tracks, take, shown, cut) if shown else None
+    elif evidence:
+        outline, name = partial(_from_motion, take), digest(name, "motion alone")
     meter.begin(1, take.count if outline else 1)
     if outline is None:
         meter.step()

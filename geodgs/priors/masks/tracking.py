@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from geodgs.io.cache import StageCache, digest
-from geodgs.priors.masks.regions import Box, crop_around, iou, scaled_mask
+from geodgs.priors.masks.regions import Box, crop_around, iou, scaled_mask, share_inside
 from geodgs.priors.masks.sam import Features, Memory, Sam
 from geodgs.priors.masks.sighting import Sighting, remembered
 from geodgs.priors.masks.take import Take
@@ -60,7 +60,12 @@ class Tracker:
         best = max(outlines, key=lambda o: o.quality + _FLOW_SAY * iou(o.logits > 0, expected))
         if best.presence < 0 or best.logits.max() < 0.5:
             return None
-        return Sighting.of(frame, crop, best.logits, best.token, best.quality)
+        logits = best.logits
+        for other in outlines:  # a cart and its pusher may come as two readings
+            extra = (other.logits > 0) & (logits <= 0)
+            if extra.sum() > 0.1 * expected.sum() and share_inside(extra, expected) > 0.7:
+                logits = np.maximum(logits, other.logits)
+        return Sighting.of(frame, crop, logits, best.token, best.quality)
 
     def _step(
         self, frame: int, last: Sighting | None, anchor: Sighting, recent: Sequence[Sighting]
