@@ -147,6 +147,13 @@ def test_a_thumbnail_does_not_wait_for_the_model(no_model, caplog):
     assert overlap(masks, truth[RED][:, ::2, ::2]) > 0.6 and not caplog.messages
 
 
+def test_a_cut_out_is_its_own_mask(no_model):
+    frames, truth = film(3, {RED: walker})
+    for frame, mask in zip(frames, truth[RED], strict=True):
+        frame[..., 3] = 255 * mask
+    assert np.array_equal(list(find(frames)), 255 * truth[RED])
+
+
 def test_large_frames_get_masks_of_their_own_size(colour_sam):
     frames, truth = film(3, {RED: walker})
     large = [frame.repeat(8, 0).repeat(8, 1) for frame in frames]

@@ -49,10 +49,10 @@ def _warped(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The outline's logits in a crop of `frame`, and how badly the two pictures match there."""
     size = flow_size(fit_within(crop[2:], _SIDE))
-    xy = pixel_grid(crop[2:]) + np.float32(crop[:2]) - travel
+    xy = pixel_grid(crop[2:]) + np.array(crop[:2], np.float32) - travel
     here, there = take.picture(frame)[crop.slices], take.picture(seen.frame)
-    greys = (scaled(cv2.cvtColor(p, cv2.COLOR_RGB2GRAY), size) for p in (here, sample(there, xy)))
-    xy += scaled(dense_flow(*greys, fine=True), crop[2:]) * np.float32(np.divide(crop[2:], size))
+    a, b = (scaled(cv2.cvtColor(p, cv2.COLOR_RGB2GRAY), size) for p in (here, sample(there, xy)))
+    xy += scaled(dense_flow(a, b, fine=True), crop[2:]) * np.float32(np.divide(crop[2:], size))
     mismatch = cv2.absdiff(here, sample(there, xy)).mean(-1, dtype=np.float32)
     return sample(seen.whole_logits(take.size), xy), cv2.GaussianBlur(mismatch, (0, 0), 2)
 

@@ -14,6 +14,7 @@ import numpy as np
 from geodgs.priors.masks.between import neighbours
 from geodgs.priors.masks.proposals import (
     completed,
+    is_shadow,
     moving_patches,
     patches_beside,
     propose,
@@ -179,6 +180,18 @@ class Chooser:
             for frame, seen in trial.items()
         )
 
+    def _is_shadow(self, track: Track, casters: Sequence[Track]) -> bool:
+        size, votes = self._take.flow_size, []
+        for frame in self._evidence:
+            if seen := track.get(frame):
+                caster = scaled_mask(self._covered(casters, frame), size)
+                own = scaled_mask(seen.mask(self._take.size), size) & ~caster
+                if is_shadow(scaled(self._take.picture(frame), size), own, caster):
+                    votes.append(-int(own.sum()))
+                else:
+                    votes.append(int(own.sum()))
+        return sum(votes) < 0
+
     def _belongs(self, track: Track, kept: Sequence[Track]) -> bool:
         own = self._support(track, kept)
         if not own:
@@ -193,7 +206,9 @@ class Chooser:
         if len(alone) >= len(own) / 2 and moving >= 3:
             return True
         theirs = sum(strength(self._evidence[frame], mask) for frame, mask in rest.items())
-        return sum(own.values()) > share * theirs and not self._is_scenery(track, kept)
+        if sum(own.values()) <= share * theirs or self._is_scenery(track, kept):
+            return False
+        return share == _OBJECT_SHARE or not self._is_shadow(track, kept)
 
     def choose(self, stride: int, on_step: Callable[[], None]) -> list[Track]:
         take, tracks, usual = self._take, list[Track](), 0.0

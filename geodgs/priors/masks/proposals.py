@@ -65,9 +65,9 @@ def _prompts(patch: np.ndarray) -> list[list[Point]]:
     ]
 
 
-def _is_shadow(picture: np.ndarray, mask: np.ndarray) -> bool:
+def is_shadow(picture: np.ndarray, mask: np.ndarray, caster: np.ndarray) -> bool:
     """Darker than what is round it, but of much the same colour, and with no more pattern."""
-    ring = grown(mask, 0.04) & ~grown(mask, 0.01)
+    ring = grown(mask, 0.04) & ~grown(mask | caster, 0.01)
     core = mask & ~grown(~mask, 0.01)
     if not ring.any() or not core.any():
         return False
@@ -93,7 +93,7 @@ def _assemble(outlines: list[Outline], gain: np.ndarray, picture: np.ndarray) ->
             break
         is_attached = (grown(mask, 0.02) & covered).any()
         is_moving = (new := mask & ~covered).any() and gain[new].mean() > 0.3
-        if not chosen or (is_attached and is_moving and not _is_shadow(picture, new)):
+        if not chosen or (is_attached and is_moving and not is_shadow(picture, new, covered)):
             chosen.append(best)
             covered |= mask
     return chosen
@@ -158,7 +158,7 @@ def completed(sam: Sam, take: Take, part: Sighting, moving: Sequence[np.ndarray]
 
     inside = [(x, y, INSIDE) for x, y in spread_points(known, 2)]
     beside = [(x, y, INSIDE) for x, y in spread_points(grown(known, 0.08) & ~known, 6)]
-    reaches = [np.roll([a, 0, a, b], turn) for a, b in _REACHES for turn in range(4)]
+    reaches = [np.roll([a, 0, a, b], turn).tolist() for a, b in _REACHES for turn in range(4)]
     boxes = [box_prompt(known, reach) + inside[:1] for reach in reaches]
     guesses = surest([*([point] for point in inside + beside), *boxes], 4)
     # Led by a point, SAM joins anything to the part. From a box alone it finds only true objects.

@@ -50,7 +50,7 @@ def iou(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def share_inside(part: np.ndarray, whole: np.ndarray) -> float:
-    return np.count_nonzero(part & whole) / max(np.count_nonzero(part), 1)
+    return np.count_nonzero(part & whole) / max(int(part.sum()), 1)
 
 
 def grown(mask: np.ndarray, share: float) -> np.ndarray:

@@ -7,6 +7,7 @@ networks on pictures and memories that the caller chooses, so it can crop, and f
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -19,7 +20,7 @@ from geodgs.errors import GeodgsError
 SIDE = 448  # the smallest that the encoder's attention windows tile without padding, but for 224
 OUTSIDE, INSIDE, TOP_LEFT, BOTTOM_RIGHT, _PADDING = 0, 1, 2, 3, -1  # SAM's labels for points
 Point = tuple[float, float, int]  # x and y as shares of the picture, and a label
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Outline:
     @property
     def sureness(self) -> float:
         """Its quality, less if it is a haze with no crisp edge."""
-        crisp = np.count_nonzero(self.logits > 1) / max(np.count_nonzero(self.logits > -1), 1)
+        crisp = np.count_nonzero(self.logits > 1) / max(int((self.logits > -1).sum()), 1)
         return self.quality * crisp
 
 
@@ -82,18 +83,19 @@ class Sam:
         self._device = device
         self._dtype = torch.bfloat16 if _has_bfloat16(device) else torch.float32
         try:
-            config = Sam2VideoConfig.from_pretrained(folder)
+            config: Any = Sam2VideoConfig.from_pretrained(folder)
             if config.architectures != [Sam2VideoModel.__name__]:
                 raise ValueError(f"it is a {config.architectures}")
             config.image_size = config.prompt_encoder_config.image_size = SIDE
             config.memory_attention_rope_feat_sizes = [SIDE // 16] * 2
-            model, loading = Sam2VideoModel.from_pretrained(
+            loaded: Any = Sam2VideoModel.from_pretrained(
                 folder,
                 config=config,
                 dtype=self._dtype,
                 attn_implementation="geodgs",
                 output_loading_info=True,
             )
+            model, loading = loaded
             if lacking := loading["missing_keys"]:
                 raise ValueError(f"it has no weights for {min(lacking)}")
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:

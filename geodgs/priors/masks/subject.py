@@ -85,6 +85,12 @@ def _from_tracks(take: Take, shown: list[Track], cut: list[Track], frame: int) -
     return kept
 
 
+def _is_cut_out(frames: Sequence[np.ndarray]) -> bool:
+    """Whether alpha outlines a subject, and does more than round the picture's corners."""
+    samples = {0, len(frames) // 2, len(frames) - 1}
+    return bool(0.2 < np.mean([(frames[i][..., 3] < 128).mean() for i in samples]) < 1)
+
+
 def _unpacked(
     masks: list[np.ndarray], size: tuple[int, int], full_size: tuple[int, int], frame: int
 ) -> np.ndarray:
@@ -106,8 +112,12 @@ def find_subject(
 
     `frames` may be lazy: each is read a few times, in any order. If any of the `clicks` is on the
     subject, motion is not consulted. `thorough` outlines every frame, not every second one.
-    `model` is a folder with SAM 2.1, which is otherwise downloaded once.
+    `model` is a folder with SAM 2.1, which is otherwise downloaded once. Without clicks, the
+    masks of cut-out footage are its alpha.
     """
+    if not clicks and _is_cut_out(frames):
+        report(Progress("masks", 1, 1))
+        return LazyArrays(len(frames), lambda frame: frames[frame][..., 3].copy())
     take, meter = Take(frames), _Meter(report)
     name = digest("masks", model)
     meter.begin(0.02, take.count)
