@@ -83,6 +83,7 @@ _VIDEO: Values = {
     # Schedule
     "random_background": True,
     "shuffle_from": 0,
+    "second_appearance": 0.06,
     "decay_power": 4,
     # Losses
     "ssim_weight": 0,
@@ -95,11 +96,15 @@ _VIDEO: Values = {
     "attribute_decay": 0.1,
 }
 
+_FINE_VIDEO: Values = {"ssim_weight": 0.2, "others_from": 0.5, "others_above": 0.03}
+
 # Here the steps are for each frame.
 _VIDEO_SIZES: dict[str, Values] = {
-    "draft": {"steps": 20, "second_appearance": 0.05},
-    "standard": {"steps": 60, "second_appearance": 0.05},
-    "high": {"steps": 200, "second_appearance": 0.05},
+    "draft": {"steps": 18},
+    "standard": _FINE_VIDEO
+    | {"steps": 48, "subject_pixels": 5, "background_pixels": 7, "others_pixels": 9},
+    "high": _FINE_VIDEO
+    | {"steps": 150, "subject_pixels": 4, "background_pixels": 4, "others_pixels": 6},
 }
 _FEWEST_FRAMES = 30  # a shorter clip gets as many steps, which its static layer needs
 

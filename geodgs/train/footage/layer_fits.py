@@ -15,7 +15,7 @@ from geodgs.render.shading import SH_DC
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.adam import SparseAdam
 
-_SIGMAS = 0.05, 24  # px. Cycles would show a huge splat through the surface in front of it
+_SIGMAS = 0.05, 12  # px. Cycles would show a huge splat through the surface in front of it
 _NARROWEST_LIFE = 0.37  # of the reach: any shorter, and each frame gets a billboard of its own
 _KNOT_RATE = 0.025  # voxels
 _VIEW_MARGIN = 0.05  # of the picture

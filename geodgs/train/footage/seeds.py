@@ -13,7 +13,7 @@ from geodgs.progress import Progress, Reporter
 from geodgs.render.shading import SH_DC
 
 _PLASTIC = 1.324717957  # its powers spread the seeds evenly (Roberts' R2 sequence)
-_SIGMA = 0.6  # of the spacing
+_SIGMA = 0.57  # of the spacing
 # Of the depth, and at least this many px: at one depth, each renderer would find another order.
 _STAGGER_PX, _BACKDROP_STAGGER = 3, 0.02
 _COUNTING_CELL = 8  # px

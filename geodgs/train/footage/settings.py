@@ -12,7 +12,7 @@ _Area = Annotated[float, Field(ge=1)]
 class FootageSettings(Settings):
     """Video"""
 
-    subject_until: Share = 0.35
+    subject_until: Share = 0.3
     """Until this moment, a step draws the subject alone, in its own box."""
     others_from: Share = 0.55
     """At this moment, other moving Gaussians are born where the error is still large. 1: never."""
