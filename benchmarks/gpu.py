@@ -35,14 +35,17 @@ from geodgs.capture import load_capture  # noqa: E402
 from geodgs.kernels import backend_for  # noqa: E402
 from geodgs.kernels.devices import choose_device, device_name, versions  # noqa: E402
 from geodgs.kernels.pair_room import PairRoom  # noqa: E402
+from geodgs.model.cohorts import Cohorts  # noqa: E402
+from geodgs.model.footage import FootageModel  # noqa: E402
 from geodgs.priors import Priors  # noqa: E402
 from geodgs.render import View, rasterize, rasterizer  # noqa: E402
 from geodgs.render.inria import inria_rasterizer  # noqa: E402
-from geodgs.train import trainer as training  # noqa: E402
 from geodgs.train.config import TrainConfig, parse_settings  # noqa: E402
 from geodgs.train.fit import fit  # noqa: E402
+from geodgs.train.footage.adam import SparseAdam  # noqa: E402
+from geodgs.train.optimiser import Optimiser  # noqa: E402
 
-GPU_TESTS = "rasterizer", "fused", "metrics", "gpu_training", "inria"
+GPU_TESTS = "rasterizer", "fused", "metrics", "sparse_adam", "gpu_training", "inria"
 TIME_LIMIT = 570  # seconds; training stops in time for the table to be printed
 
 
@@ -114,25 +117,32 @@ def time_stages(run: Run, source: Path, steps: int) -> None:
     config = TrainConfig.model_validate(record.settings)
     capture = load_capture(source)
     priors = Priors(capture, record.normalisation)
+    own: dict[str, tuple[Any, str]]
+    if isinstance(model, FootageModel):
+        for layer in model.layers.values():
+            if hasattr(layer, "refit"):  # or only the second appearance would train
+                del layer.refit
+        grown, own = config.others_from, {"optimiser": (SparseAdam, "step")}
+        own |= {"encoder and U-Net": (Cohorts, "encode"), "moving layers": (Cohorts, "deform")}
+    else:
+        grown, own = config.grow_until, {"optimiser": (Optimiser, "step")}
+        own |= {"encoder and U-Net": (model, "encode"), "decoder and skinning": (model, "deform")}
     trainer = fit(capture, priors, config, model.device, resumed=(model, record.budget))
-    trainer.steps_done = trainer.schedule.step_at(config.grow_until) + 1
+    trainer.steps_done = first = trainer.schedule.step_at(grown) + 1
     steps = max(min(steps, (config.steps - trainer.steps_done) // 3 - 2), 1)
     show(
         "step, without waiting",
         f"{milliseconds(lambda: [trainer.step() for _ in range(steps)], 1) / steps:.2f} ms",
     )
-    trainer.steps_done = trainer.schedule.step_at(config.grow_until) + 1
+    trainer.steps_done = first
     backend, totals, inner = backend_for(model.device), Counter[str](), [0.0]
-    stages = {
-        "encoder and U-Net": (model, "encode"),
-        "decoder and skinning": (model, "deform"),
+    stages = own | {
         "project and shade": (rasterizer, "project_and_shade"),
         "bin": (backend, "bin_splats"),
         "blend": (backend, "blend_forward"),
-        "loss": (training, "photometric_error"),
+        "loss": (import_module(trainer.__module__), "photometric_error"),
         "backward: blend": (backend, "blend_backward"),
         "backward: the rest": (torch.Tensor, "backward"),
-        "optimiser": (trainer.optimiser, "step"),
         "other": (trainer, "step"),
     }
 

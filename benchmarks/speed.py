@@ -3,8 +3,8 @@
     python benchmarks/speed.py           the table: seconds, and the process's peak memory
     python benchmarks/speed.py --long    1,500 frames of 1080p: each stage's time, and peak memory
 
-The footage is the example clip. Its Gaussians are random and all move, so that their number is
-exact. Every CLI row includes the start of Python and torch.
+The footage is the example clip. Training includes finding its subject, flow and depth, and more
+Gaussians come from denser seeds. Every CLI row includes the start of Python and torch.
 """
 
 import argparse
@@ -30,13 +30,14 @@ from typing import Any
 
 import av
 import psutil
+from huggingface_hub.constants import HF_HOME
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests" / "blender"))
 from blender_harness import Blender, find_blender_python  # noqa: E402
 
 FORMATS = "ply", "usd", "spz"
-STEPS = 8  # one group, which shares a pass through the U-Net
+STEPS = 8
 PLAIN = "the bytes of that PLY export, written plainly"
 Cost = tuple[float, float]  # seconds, megabytes
 
@@ -46,13 +47,13 @@ class Case:
     folder: Path
     frames: int
     width: int
-    gaussians: int
+    pixels_each: float = 10  # for a Gaussian of any layer
     skipped: tuple[str, ...] = ()  # features that do not depend on what was multiplied
 
     @property
     def settings(self) -> dict[str, Any]:
-        fixed_count = {"random_seeds": self.gaussians, "track_steps": 0, "grow_from": 1}
-        return fixed_count | {"coarse_until": 0, "steps": STEPS}
+        densities = dict.fromkeys(("subject_pixels", "background_pixels"), self.pixels_each)
+        return densities | {"subject_until": 0, "others_from": 1, "steps": STEPS}
 
     def write_footage(self) -> None:
         """clip.mp4 and cameras.json. A clip longer than the example plays it to and fro."""
@@ -122,7 +123,9 @@ def start_up(case: Case) -> Iterator[tuple[str, Cost]]:
         (folder / "__pycache__").touch()  # unlike a mode, this stops root too
     # Numba then takes the user's cache, which only Linux lets a variable move.
     cache = "XDG_CACHE_HOME" if sys.platform == "linux" else "NUMBA_CACHE_DIR"
-    place = {"cwd": case.folder, "env": os.environ | {cache: str(case.folder / "cache")}}
+    caches = {cache: str(case.folder / "cache"), "HF_HOME": HF_HOME}
+    place = {"cwd": case.folder, "env": os.environ | caches}
+    command("geodgs", "mask", "--fetch")  # or the download would count as compilation
     first, second = (command(*case.train_words({"steps": 50}, run), **place) for run in "ab")
     yield "CLI: first-run compilation", (first[0] - second[0], first[1])
     yield "CLI: the same tiny training, compiled", second
@@ -154,10 +157,10 @@ def through_the_api(case: Case) -> dict[str, Cost]:
     """Runs in a process of its own, so that one case's memory does not count for the next."""
     import geodgs
     from geodgs.capture import Selection, load_capture
-    from geodgs.capture.centring import find_normalisation
     from geodgs.evaluate.movies import render_frames
     from geodgs.kernels.devices import choose_device
     from geodgs.priors import Priors
+    from geodgs.run.inputs import stored_footage
     from geodgs.train.config import DEFAULT_PRESET, make_config
     from geodgs.train.fit import fit
     from geodgs_export.bake import bake
@@ -173,18 +176,17 @@ def through_the_api(case: Case) -> dict[str, Cost]:
     timed("decode", lambda: load_capture(clip, solved, folder / "decoded"))
     timed("decode and solve", lambda: load_capture(clip, unsolved, folder / "solved"))
 
-    capture = load_capture(clip, solved, folder / "decoded")
+    run = geodgs.load_run(folder / "run")
+    capture = stored_footage(run.folder, run.record)  # with the masks that training found
     config = make_config(DEFAULT_PRESET, case.settings | {"steps": 2 * STEPS}, capture)
-    trainer = fit(
-        capture, Priors(capture, find_normalisation(capture)), config, choose_device("auto")
-    )
-    for _ in range(2):  # the first group loads the kernels
+    trainer = fit(capture, Priors(capture, run.record.normalisation), config, choose_device("auto"))
+    for _ in range(2):  # the first steps load the kernels
         seconds, peak = measure(
             lambda: [float(trainer.step()) for _ in range(STEPS)], psutil.Process()
         )
     costs["API: a step"] = seconds / STEPS, peak
 
-    run = geodgs.load_run(folder / "run")
+    print(f"{len(run.splats(0)):,} splats in a frame", file=sys.stderr)
     timed("load a run", lambda: geodgs.load_run(folder / "run"))
     timed("eval", lambda: geodgs.evaluate_run(run))
     timed("render", lambda: render_frames(run, run.frames, folder / "pictures"))
@@ -261,28 +263,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--frames", type=int, default=24)
     parser.add_argument("--width", type=int, default=480)
-    parser.add_argument("--gaussians", type=int, default=30_000)
     parser.add_argument("--times", type=int, default=10, help="How much larger the others are.")
-    parser.add_argument("--long", action="store_true", help="Takes 20 minutes and 20 GB of disk.")
+    parser.add_argument("--long", action="store_true", help="Is slow, and takes 20 GB of disk.")
     parser.add_argument("--scratch", help="A folder on the disk to measure.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
         scratch, times = Path(name).resolve(), arguments.times
         if arguments.long:
-            return long_clip(Case(scratch / "long", 1500, 1920, 0))
-        usual = Case(scratch / "usual", arguments.frames, arguments.width, arguments.gaussians)
+            return long_clip(Case(scratch / "long", 1500, 1920))
+        usual = Case(scratch / "usual", arguments.frames, arguments.width)
         wider = 2 * round(usual.width * times**0.5 / 2)
         cases = {
-            f"{usual.frames} frames, {usual.width} px wide, {usual.gaussians:,} Gaussians": usual,
+            f"{usual.frames} frames, {usual.width} px wide": usual,
             f"Frames x{times}": replace(usual, frames=times * usual.frames),
             f"Pixels x{times}": replace(usual, width=wider, skipped=("export",)),
             f"Gaussians x{times}": replace(
-                usual, gaussians=times * usual.gaussians, skipped=("decode",)
+                usual, pixels_each=max(usual.pixels_each / times, 1), skipped=("decode",)
             ),
         }
         python = find_blender_python()
         blender = python and Blender.install(python, scratch / "blender")
-        first = dict(start_up(Case(scratch / "install", 4, 96, 0)))
+        first = dict(start_up(Case(scratch / "install", 4, 96)))
         columns = {title: first if case is usual else {} for title, case in cases.items()}
         for title, case in cases.items():
             print(title, file=sys.stderr)

@@ -3,15 +3,38 @@ from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub import constants as hub
+from PIL import Image
 
 from geodgs import train_run
 from geodgs.kernels import forced_backend
 from toy_scene import write_toy_dataset
+from trainers import write_toy_video
 
 _SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sam: may use the real model, and download it")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Puts SAM out of reach, so footage is outlined from its motion. It takes seconds a frame.
+
+    A hook, so that it holds for a session's fixtures too. Some folders see to the model themselves.
+    """
+    is_exempt = item.path.parent.name in ("priors", "blender", "windows")
+    with pytest.MonkeyPatch.context() as patch:
+        if not (is_exempt or item.get_closest_marker("sam")):
+            nowhere = str(Path(__file__).with_name("no models"))
+            for name, value in {"HF_HUB_OFFLINE": True, "HF_HUB_CACHE": nowhere}.items():
+                patch.setattr(hub, name, value)
+                patch.setenv(name, str(value))
+        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +71,24 @@ def tiny_run(toy_dataset, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "toy"
     settings = {"nodes": 60, "budget": 5000}
     return train_run(toy_dataset, folder, preset="draft", steps=500, settings=settings).folder
+
+
+@pytest.fixture(scope="session")
+def video_run(tmp_path_factory):
+    """A finished run of the toy video and its masks, with frames 4, 12 and 20 held out."""
+    given = write_toy_video(tmp_path_factory.mktemp("video"))
+    folder = tmp_path_factory.mktemp("runs") / "video"
+    return train_run(output=folder, preset="draft", steps=500, holdout=8, **given).folder
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """They take longer than a tiny run does. Gives the titles that they would have had."""
+    titles = []
+
+    def plots(run, losses, title):
+        titles.append(title)
+        return Image.new("RGB", (8, 8))
+
+    monkeypatch.setattr("geodgs.evaluate.report._plots", plots)
+    return titles

@@ -11,7 +11,6 @@ from geodgs.cli.doctor import examine
 from geodgs.kernels import devices, nvml
 from geodgs.train.budget import gaussian_budget
 from geodgs.train.config import make_config
-from trainers import toy_video
 
 GB = 1 << 30
 
@@ -177,7 +176,7 @@ def test_triton_builds_c_without_a_system_compiler(gpu, monkeypatch, tmp_path):
 
 
 def test_the_budget_follows_the_input_and_memory_caps_it():
-    config, plenty = make_config("standard", {}, toy_video()), 10**12
+    config, plenty = make_config("standard", {}), 10**12
     small, large = (
         gaussian_budget(config, pixels, 1, plenty) for pixels in (480 * 270, 1920 * 1080)
     )

@@ -9,16 +9,9 @@ from safetensors.torch import load, save
 
 from geodgs import LOOKS
 from geodgs.capture import load_capture
-from geodgs.model.scene import SceneModel
 from geodgs.render import rasterize
 from geodgs.train.fit import fit
-from trainers import toy_trainer, toy_video
-
-
-def advance(trainer, steps):
-    for _ in range(steps):
-        trainer.step()
-    return trainer
+from trainers import advance, toy_trainer, toy_video
 
 
 def resumed(trainer, budget):
@@ -27,20 +20,37 @@ def resumed(trainer, budget):
         load(save({name: value.detach().contiguous() for name, value in tensors.items()}))
         for tensors in (trainer.model.tensors(), trainer.tensors())
     )
-    model = SceneModel.restore(trainer.model_config, model, torch.device("cpu"))
+    model = type(trainer.model).restore(trainer.model_config, model, torch.device("cpu"))
     given = trainer.priors.capture, trainer.priors, trainer.config, model.device
     fresh = fit(*given, resumed=(model, budget))
     fresh.restore(trainer.steps_done, state)
     return fresh
 
 
-def test_a_video_in_which_something_moves_resumes_bit_for_bit():
-    capture = toy_video(masks=True, frames=8)
-    whole = toy_trainer(capture, steps=40, budget=500, decoder_width=128, track_steps=0.2)
-    again = resumed(advance(whole, 16), whole.budget)
-    assert whole.model.moving_count
-    ours, theirs = (advance(trainer, 24).model.tensors() for trainer in (again, whole))
-    torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+@pytest.mark.parametrize(
+    "settings", [{}, {"pose_rate": 1e-4, "exposure_rate": 1e-3, "sh_degree": 1}], ids=str
+)
+def test_a_video_resumes_bit_for_bit_from_each_phase(settings):
+    phases = {"subject_until": 0.25, "others_from": 0.5, "others_above": 0.01}
+    phases |= {"steps": 24, "second_appearance": 0.25, "views_per_encoding": 4}
+    whole = toy_trainer(toy_video(masks=True, frames=6, size=(64, 48)), **phases, **settings)
+    # The subject alone; before, at and after the others' birth; at and in the second appearance.
+    copies = [
+        resumed(advance(whole, step - whole.steps_done), whole.budget)
+        for step in (3, 9, 12, 14, 24, 27)
+    ]
+    expected = advance(whole).model.tensors()
+    assert {"layers.others.refit", "layers.subject.refit"} <= expected.keys()
+    for copy in copies:
+        torch.testing.assert_close(advance(copy).model.tensors(), expected, atol=0, rtol=0)
+
+
+def test_a_video_gains_no_gaussians_once_memory_ran_out():
+    capture = toy_video(masks=True, frames=6, size=(64, 48))
+    trainer = advance(toy_trainer(capture, steps=12, others_above=0.01), 2)
+    free, count = advance(resumed(trainer, trainer.budget)), len(trainer.model)
+    trainer.stop_growth()
+    assert len(advance(resumed(trainer, trainer.budget)).model) == count < len(free.model)
 
 
 def test_the_cap_after_memory_ran_out_survives_a_resume(toy_dataset):
@@ -53,16 +63,17 @@ def test_the_cap_after_memory_ran_out_survives_a_resume(toy_dataset):
 
 
 def test_a_loss_can_read_the_priors():
-    trainer = toy_trainer(toy_video(frames=8), steps=16, budget=500, track_steps=0, motion="none")
+    trainer = toy_trainer(toy_video(frames=8), steps=16, motion="none")
 
-    def pull_to_the_wall(step):
-        depth = step.priors.depth
-        wall = float(np.median(depth.points[~depth.moves[step.priors.tracks.track], 1]))
-        return (step.deformed.position[1] - wall).abs().sum()
+    def pull_to_the_camera(step):
+        eye = step.deformed.position.new_tensor(step.priors.cameras[step.sample.index].position)
+        return (step.deformed.position - eye[:, None]).norm(dim=0).sum()
 
-    before = trainer.model.gaussians["position"][1].detach().std()
-    trainer.terms.append((1, pull_to_the_wall))
-    assert advance(trainer, 8).model.gaussians["position"][1].std() < before - 0.001
+    depths = trainer.model.layers["static"].table[1]
+    before = depths.clone()
+    trainer.terms.append((1, pull_to_the_camera))
+    advance(trainer, 8)
+    assert (depths < before).float().mean() > 0.95
 
 
 def with_the_red_ball_masked(capture):
@@ -88,7 +99,7 @@ SMALL_PAPER = {
     [{}, SMALL_PAPER, {"motion": "none"}],
     ids=["draft", "paper", "still"],
 )
-def test_masks_give_a_subject_where_there_are_no_tracks(toy_dataset, settings):
+def test_masks_give_a_subject_in_a_dataset(toy_dataset, settings):
     capture = with_the_red_ball_masked(load_capture(toy_dataset))
     trainer = advance(toy_trainer(capture, steps=120, **settings), 120)
     model, sample = trainer.model, trainer.samples.sample(12)

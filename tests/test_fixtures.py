@@ -23,11 +23,15 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 from blender_addon.io.sources import open_bake
 
 FIXTURES = Path(__file__).parent / "fixtures"
-RELEASED = 1, 2, 3  # run formats
+RELEASED = 1, 2, 3, 4  # run formats
 BAKES = {
     "bake-ply": {"frames": "1:2", "layers": "split", "plate": True},
     "bake-usd": {"frames": "0:2", "file_format": "usd", "layers": "subject"},
     "bake-spz": {"frames": "1:2", "file_format": "spz", "target": "viewer"},
+}
+LIFESPAN_BAKES = {  # of format 2, from the run of format 4
+    "bake-2-ply": {"frames": "1:2", "layers": "split"},
+    "bake-2-usd": {"frames": "0:2", "file_format": "usd", "layers": "subject"},
 }
 
 
@@ -53,11 +57,6 @@ def observe(run):
     return {name: np.asarray(value) for name, value in values.items()}
 
 
-@pytest.fixture(scope="module")
-def expected():
-    return dict(np.load(FIXTURES / "expected.npz"))
-
-
 @pytest.mark.parametrize("version", RELEASED)
 def test_a_run_gives_the_splats_cameras_and_score_that_it_gave(version):
     folder, values = run_fixture(version)
@@ -70,7 +69,9 @@ def test_a_run_gives_the_splats_cameras_and_score_that_it_gave(version):
     assert 0 < found["layers"][0] < found["between frames"].shape[1] and found["psnr"] > 20
 
 
-@pytest.mark.parametrize(("version", "order"), [(1, "depth"), (2, "depth"), (3, "distance")])
+@pytest.mark.parametrize(
+    ("version", "order"), [(1, "depth"), (2, "depth"), (3, "distance"), (4, "distance")]
+)
 def test_a_run_is_drawn_in_the_order_that_it_was_fitted_to(version, order):
     run = load_run(run_fixture(version)[0], "cpu")
     frame = run.frames[0]
@@ -100,8 +101,8 @@ def test_a_finished_run_is_resumed_as_it_is_and_can_be_replaced(version, toy_dat
     assert len(load_run(folder).frames) == 24 and not (folder / "footage").exists()
 
 
-@pytest.mark.parametrize("version", RELEASED)
-def test_an_unfinished_run_can_be_used_but_not_resumed(version, tmp_path):
+@pytest.mark.parametrize("version", RELEASED[:-1])
+def test_an_earlier_unfinished_run_can_be_used_but_not_resumed(version, tmp_path):
     folder = shutil.copytree(run_fixture(version)[0], tmp_path / "run")
     record = json.loads((folder / "run.json").read_text())
     (folder / "run.json").write_text(json.dumps(record | {"total_steps": 400}))
@@ -114,23 +115,37 @@ def test_an_unfinished_run_can_be_used_but_not_resumed(version, tmp_path):
     assert len(bake(run, tmp_path / "bake", plate=True).frames) == 5
 
 
-def test_the_bakes_hold_those_splats(expected):
+@pytest.mark.parametrize(("version", "bakes"), [(1, "bake"), (4, "bake-2")])
+def test_the_bakes_hold_those_splats(version, bakes):
+    expected = dict(np.load(run_fixture(version)[1]))
     rows = {name.split()[1]: value for name, value in expected.items() if "blender" in name}
     splats = Splats(**{name: torch.tensor(value) for name, value in rows.items()})
-    layers = (read_ply(FIXTURES / "bake-ply" / name) for name in ("frame_0001.ply", "static.ply"))
-    assert_same_splats(joined(*layers), splats)
-    stage = Usd.Stage.Open(str(FIXTURES / "bake-usd" / "splats.usdc"))
+    moving, still = (
+        read_ply(FIXTURES / f"{bakes}-ply" / name) for name in ("frame_0001.ply", "static.ply")
+    )
+    assert_same_splats(joined(moving, still), splats)
+    stage = Usd.Stage.Open(str(FIXTURES / f"{bakes}-usd" / "splats.usdc"))
     positions = UsdVol.ParticleField3DGaussianSplat.Get(stage, "/Splats/subject").GetPositionsAttr()
     np.testing.assert_allclose(positions.Get(1), splats.position.T[: expected["layers"][0]])
 
 
-@pytest.mark.parametrize("name", BAKES)
-def test_a_bake_opens_in_the_addon_and_can_be_completed(name, expected, tmp_path):
+@pytest.mark.parametrize("name", BAKES | LIFESPAN_BAKES)
+def test_a_bake_opens_in_the_addon_and_can_be_completed(name, tmp_path):
+    run, values = run_fixture(1 if name in BAKES else 4)
+    expected = np.load(values)
     folder = shutil.copytree(FIXTURES / name, tmp_path / name)
     opened, manifest = open_bake(folder), Manifest.read(folder / "manifest.json")
     assert set(opened.file_names()) == manifest.file_names()
     assert describe(folder)["frames"] == len(opened.cameras) == len(manifest.frames)
     if opened.up == "+Z":
         np.testing.assert_allclose(opened.cameras[-1].opencv_to_world, expected["cameras"][1])
-    again = bake(load_run(FIXTURES / "run", "cpu"), folder, **BAKES[name])
+    again = bake(load_run(run, "cpu"), folder, **(BAKES | LIFESPAN_BAKES)[name])
     assert again.layers == manifest.layers
+
+
+def test_the_newest_fixtures_hold_every_layer_and_have_lifespans():
+    model = load_run(run_fixture(4)[0], "cpu").model
+    assert {*model.layers} == {"subject", "others", "static"} and model.corrections
+    for name in LIFESPAN_BAKES:
+        manifest = json.loads((FIXTURES / name / "manifest.json").read_text())
+        assert manifest["version"] == 2 and manifest["layers"][0]["lifespans"]

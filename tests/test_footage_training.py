@@ -1,5 +1,6 @@
 """Training on video: a patterned disc rises in front of a wall, at known depths."""
 
+import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,40 +14,34 @@ from scipy.spatial import KDTree
 from geodgs import LOOKS, evaluate_run, load_run, render_splats, train_run
 from geodgs.capture import FrameImage
 from geodgs.capture.centring import find_normalisation
-from geodgs.capture.types import read_pixels
 from geodgs.evaluate.metrics import psnr
-from geodgs.io.cache import StageCache
-from geodgs.priors import Priors
-from geodgs.priors.depth import lift
-from geodgs.priors.tracks import follow_points
-from geodgs.render.images import over
-from trainers import DISC_RADIUS, SMALL, WALL_Y, disc_centre, film, toy_trainer, toy_video
+from geodgs.render.images import from_pixels, over
+from trainers import (
+    DISC_RADIUS,
+    WALL_Y,
+    advance,
+    disc_centre,
+    film,
+    subject_iou,
+    toy_trainer,
+    toy_video,
+    write_toy_video,
+)
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "robot.mp4"
 
 
-def test_tracks_tell_the_disc_from_the_wall_and_measure_the_wall():
-    capture = toy_video()
-    tracks = follow_points(read_pixels(capture.train), StageCache(), lambda done: None)
-    cameras = [shot.frame.camera for shot in capture.train]
-    lifted = lift(
-        tracks, cameras, np.zeros(len(tracks.lengths), bool), True, StageCache(), lambda done: None
-    )
-    masks = np.array([shot.subject(0, 0) for shot in toy_video(masks=True).train])
-    on_disc = masks[tracks.view, *tracks.xy.T[::-1].astype(int)] > 0
-    moves = lifted.moves[tracks.track]
-    assert moves[on_disc].mean() > 0.85 and moves[~on_disc].mean() < 0.1
-    assert np.median(np.abs(lifted.points[~moves, 1] - WALL_Y)) < 0.1
+def colours(rgba):
+    return from_pixels(rgba, torch.device("cpu"))[:3]
 
 
 @pytest.fixture
-def train_on(monkeypatch, tmp_path, toy_dataset):
+def train_on(monkeypatch, tmp_path, toy_dataset, no_plots):
     """Trains a run on a capture that is already in memory, and returns it with its test PSNR."""
 
     def train(capture, name="run", steps=300, **settings):
         for module in "train.launch", "run.inputs":
             monkeypatch.setattr(f"geodgs.{module}.load_dataset", lambda *_: capture)
-        settings = SMALL | {"budget": 4000} | settings
         train_run(toy_dataset, tmp_path / name, preset="draft", steps=steps, settings=settings)
         run = load_run(tmp_path / name, "cpu")
         return run, evaluate_run(run)["psnr"]
@@ -54,29 +49,61 @@ def train_on(monkeypatch, tmp_path, toy_dataset):
     return train
 
 
-def test_deformation_earns_its_place_and_the_wall_stays_still(train_on):
-    run, score = train_on(toy_video())
-    assert score > train_on(toy_video(), "frozen", motion="none")[1] + 2
+def test_motion_earns_its_place_and_the_wall_stays_still(video_run, train_on):
+    run = load_run(video_run, "cpu")
+    frozen, score = train_on(toy_video(masks=True), motion="none")
+    assert frozen.moving_count == 0 and evaluate_run(run)["psnr"] > score + 2
     early, late = (run.splats(run.frames[i].time) for i in (0, -1))
     away = (early.position[0].abs() > 0.3 + 2 * DISC_RADIUS) & (early.opacity_logit[0] > -2)
     assert (
         away.sum() > 200 and ((early.position - late.position)[:, away] == 0).float().mean() > 0.98
     )
-    assert 0 < run.moving_count < len(early) / 2
+    assert 0 < run.moving_count < len(early)
 
 
-def test_masks_give_a_subject_that_stands_alone(train_on):
-    run, _ = train_on(toy_video(masks=True))
-    for index in 4, 20:
-        frame = run.frames[index]
-        subject = run.splats(frame.time)[: run.subject_count]
-        alpha = render_splats(subject, frame.camera, LOOKS["blender"]).alpha[0].numpy() > 0.5
-        mask = film(frame.camera, index / 23)[1] > 0
-        assert (alpha & mask).sum() / (alpha | mask).sum() > 0.85
+@pytest.mark.parametrize("index", [4, 12, 20])
+def test_the_subject_stands_alone_and_is_sharp_in_a_held_out_frame(video_run, index):
+    run = load_run(video_run, "cpu")
+    frame = run.frames[index]
+    rgba, mask = film(frame.camera, index / 23)
+    assert frame in run.test_frames and subject_iou(run, frame, mask) > 0.9
+    inside, truth = torch.from_numpy(mask > 0), colours(rgba)
+    ours = run.render(frame.camera, frame.time).rgba[:3]
+    # Twice as near as the true picture of the frame before, and with the truth's fine detail.
+    before = colours(film(frame.camera, (index - 1) / 23)[0])
+    assert psnr(ours[:, inside], truth[:, inside]) > psnr(before[:, inside], truth[:, inside]) + 6
+    pairs = inside[:, 1:] & inside[:, :-1]
+    assert 0.7 < ours.diff()[:, pairs].std() / truth.diff()[:, pairs].std() < 1.3
+
+
+def test_the_static_layer_fills_in_behind_the_subject(video_run):
+    run = load_run(video_run, "cpu")
+    frame = run.frames[12]
+    still = render_splats(run.splats(0)[run.moving_count :], frame.camera, LOOKS["blender"])
+    with_disc, mask = film(frame.camera, 12 / 23)
+    ours, wall, disc = (
+        picture[:, torch.from_numpy(mask > 0)]
+        for picture in (
+            still.rgba,
+            colours(film(frame.camera, 0, centres=[])[0]),
+            colours(with_disc),
+        )
+    )
+    assert ours[3].min() > 0.8 and psnr(ours[:3], wall) > max(psnr(ours[:3], disc) + 8, 23)
+
+
+def test_without_masks_or_the_model_the_subject_is_outlined_from_its_motion(
+    tmp_path, caplog, no_plots
+):
+    times = np.linspace(0.2, 0.55, 9)
+    given = write_toy_video(tmp_path, times) | {"masks": None}
+    run = train_run(output=tmp_path / "run", preset="draft", steps=100, **given)
+    assert caplog.text.count("from its motion alone") == 1
+    assert subject_iou(run, run.frames[4], film(run.frames[4].camera, times[4])[1]) > 0.6
 
 
 def test_on_a_tripod_the_subject_stands_at_its_distance_before_the_background(train_on):
-    run, score = train_on(toy_video(tripod=True))
+    run, score = train_on(toy_video(masks=True, tripod=True), steps=200)
     frame = run.frames[12]
     depth = run.render(frame.camera, frame.time, depth=True).depth[0].numpy()
     mask = film(frame.camera, 12 / 23)[1] > 0
@@ -88,10 +115,9 @@ def test_on_a_tripod_the_subject_stands_at_its_distance_before_the_background(tr
 
 def test_a_tripod_s_background_seeds_keep_their_order_in_single_precision():
     """On one exact sphere, rounding alone would decide which splat a renderer draws in front."""
-    capture = toy_video(tripod=True, frames=8)
-    priors = Priors(capture, find_normalisation(capture))
-    points, camera = priors.depth.points[priors.depth.anchor], priors.track_cameras[0]
-    wall, disc = (points[chosen] for chosen in (~priors.depth.moves, priors.depth.moves))
+    trainer = toy_trainer(toy_video(masks=True, tripod=True, frames=8))
+    camera, layers = trainer.priors.cameras[0], trainer.model.layers
+    wall, disc = (layers[name].table[:3].T.double().numpy() for name in ("static", "subject"))
     first, second = KDTree(wall).query_pairs(0.4, output_type="ndarray").T
 
     def distances(points, kind=np.float64):
@@ -104,14 +130,14 @@ def test_a_tripod_s_background_seeds_keep_their_order_in_single_precision():
 
 
 def test_exposure_and_a_wrong_pose_are_corrected(train_on):
-    capture = toy_video(flicker=0.3)
+    capture = toy_video(masks=True, flicker=0.3)
     true = capture.train[9].frame
     tilt = np.array(
         [[1, 0, 0], [0, np.cos(0.006), -np.sin(0.006)], [0, np.sin(0.006), np.cos(0.006)]]
     )
     wrong = true.replace(camera=true.camera.turned(tilt, true.camera.position))
     train = [replace(shot, frame=wrong) if shot.frame is true else shot for shot in capture.train]
-    run, _ = train_on(replace(capture, train=train), pose_rate=2e-4, exposure_rate=2e-3)
+    run, _ = train_on(replace(capture, train=train), pose_rate=1e-3, exposure_rate=2e-2)
     gains = [
         float(run.reproduce(f)[:3].mean() / run.render(f.camera, f.time).rgba[:3].mean())
         for f in run.test_frames
@@ -136,21 +162,19 @@ def test_held_out_pixels_never_reach_training():
     capture = replace(
         capture, test=[FrameImage(shot.frame, refuse, refuse) for shot in capture.test]
     )
-    trainer = toy_trainer(capture, steps=16)
-    assert (
-        torch.stack([trainer.step() for _ in range(trainer.schedule.total_steps)]).isfinite().all()
-    )
+    trainer = advance(toy_trainer(capture, steps=16, others_above=0.01))
+    assert len(trainer.model.layers) == 3 and trainer.preview().isfinite().all()
 
 
-def test_a_clip_in_which_nothing_moves_trains_as_static(train_on):
-    capture = toy_video()
-    shots = [
-        FrameImage(s.frame, lambda w, h, s=s: film(s.frame.camera, 9)[0]) for s in capture.train
-    ]
-    run, score = train_on(
-        replace(capture, train=shots[:9] + shots[10:], test=[shots[9]]), steps=200
+def test_a_clip_in_which_nothing_moves_says_so_and_trains_as_static(tmp_path, caplog, no_plots):
+    given = write_toy_video(
+        tmp_path, np.linspace(0.3, 0.7, 9), shoot=lambda c, t: film(c, t, centres=[])
     )
-    assert run.moving_count == 0 and score > 24
+    with caplog.at_level(logging.INFO):
+        options = given | {"masks": None, "holdout": 8}
+        run = train_run(output=tmp_path / "run", preset="draft", steps=100, **options)
+    assert "Nothing was seen to move" in caplog.text
+    assert run.moving_count == 0 and evaluate_run(run)["psnr"] > 24
 
 
 def test_the_frame_that_training_works_in_does_not_depend_on_stray_points():
@@ -165,35 +189,44 @@ def test_the_frame_that_training_works_in_does_not_depend_on_stray_points():
     )
 
 
-def test_from_a_video_file_to_a_run_that_stands_alone(tmp_path):
+@pytest.mark.sam
+def test_from_a_video_file_to_a_run_that_stands_alone(tmp_path, caplog):
     clip = shutil.copy(EXAMPLE, tmp_path / "a clip (1).mp4")
-    options = {"frames": "0:64:4", "holdout": 8, "max_size": 128, "settings": SMALL}
+    options = {"frames": "0:20", "holdout": 8, "max_size": 240}
     train_run(clip, tmp_path / "run", preset="draft", steps=200, **options)
     clip.unlink()
     run = load_run((tmp_path / "run").rename(tmp_path / "moved"))
-    assert [frame.source_index for frame in run.test_frames] == [16, 48]
-    assert (run.record.camera_motion, run.fps) == ("moving", 30) and evaluate_run(run)["psnr"] > 22
+    assert "motion alone" not in caplog.text
+    assert [frame.source_index for frame in run.test_frames] == [4, 12]
+    scores = evaluate_run(run)
+    assert (run.record.camera_motion, run.fps) == ("moving", 30) and scores["psnr"] > 22
     assert Image.open(run.folder / "report.png").width == 1500
+    # The robot moves: the last picture is far from the first moment, seen by the last camera.
+    last, truth = run.frames[-1], colours(np.array(Image.open(run.plate(19)).convert("RGBA")))
+    subject = run.splats(last.time)[: run.subject_count]
+    inside = render_splats(subject, last.camera).alpha[0] > 0.5
+    then, now = (
+        psnr(run.render(last.camera, time).rgba[:3, inside], truth[:, inside])
+        for time in (0, last.time)
+    )
+    assert 0.03 < inside.float().mean() < 0.25 and now > then + 5
 
 
 @pytest.mark.parametrize("layout", ["colmap", "nerfies"])
 def test_other_tools_captures_train(shared_data, layout):
-    trainer = toy_trainer(shared_data / "formats" / layout, steps=200, budget=1500)
+    trainer = toy_trainer(shared_data / "formats" / layout, steps=60, budget=1500)
     truth = trainer.samples.sample(trainer.schedule.from_middle[0]).rgba[:3]
     before = psnr(over(trainer.preview(), 0.5), truth)
-    for _ in range(200):
-        trainer.step()
+    advance(trainer, 60)
     assert psnr(over(trainer.preview(), 0.5), truth) > before + 2
     assert (trainer.preview()[3] < 0.5).float().mean() < 0.01  # even where there were no seeds
 
 
 def test_a_huge_splat_is_cut_down_unless_it_is_as_far_as_the_sky():
-    trainer = toy_trainer(toy_video(), track_steps=0.01, grow_from=1)
-    gaussians = trainer.model.gaussians
-    with torch.no_grad():
-        gaussians["position"][:, -2:] = torch.tensor([[0, 2, 0], [0, 100, 0]]).T
-        gaussians["log_scale"][:, -2:] = 0
-    for _ in range(20):
-        trainer.step()
-    near, sky = gaussians["log_scale"].detach()[:, -2:].exp().T
-    assert near.max() == pytest.approx(0.05 * 4.4, rel=0.01) and sky.min() > 0.7
+    trainer = toy_trainer(toy_video(frames=8), steps=8, others_from=1)
+    static = trainer.model.layers["static"]
+    static.table[:3, -1], static.pixel_size[0, -1] = torch.tensor([0, 100, 0]), 104 / 130
+    static.table[9:12, -2:] = 1
+    advance(trainer)
+    near, sky = static.table[9:12, -2:].exp().T
+    assert near.max() < 1 and sky.min() > 2

@@ -15,7 +15,7 @@ from geodgs import LOOKS, load_run, render_splats
 from geodgs.kernels import cpu, forced_backend
 from geodgs.render.ssim import local_means
 from reference import look_at, random_splats
-from trainers import toy_trainer, toy_video
+from trainers import advance, toy_trainer, toy_video
 
 TARGETS = "sm_75", "sm_86", "sm_90", "gfx1100"
 TYPES = {torch.float32: "*fp32", torch.int16: "*i16", torch.int32: "*i32", torch.int64: "*i64"}
@@ -27,11 +27,11 @@ def use_every_formula(toy_dataset, tiny_run):
         (toy_dataset, "standard", {}),
         (toy_dataset, "draft", {"rotation": "quaternion"}),
         (toy_dataset, "paper", {"random_seeds": 200}),
-        (toy_video(masks=True), "standard", {}),
+        (toy_video(masks=True, frames=6), "standard", {"others_above": 0.01}),
+        (toy_video(frames=6), "draft", {"sh_degree": 1, "pose_rate": 1e-4}),
     ):
         trainer = toy_trainer(capture, preset, steps=16, second_appearance=0.1, **settings)
-        for _ in range(trainer.schedule.total_steps):
-            trainer.step()
+        advance(trainer)
     run = load_run(tiny_run, "cpu")
     for target in LOOKS:
         assert run.render(run.frames[0].camera, 0, target, depth=True).rgba.any()
@@ -100,7 +100,9 @@ def test_kernels_compile_without_spills(compiled, target):
     for name in (
         "project_backward",
         "follow_nodes_backward",
-        "track_error",
+        "_faded_backward",
+        "_node_motion_backward",
+        "_update",
         "_list_pairs",
         "_backward ",
     ):

@@ -46,6 +46,24 @@ def test_training_steps_match_the_cpu(speck, gpu):
         assert (found[1][name] - value).abs().median() < 1e-4, name
 
 
+def test_steps_on_a_video_match_the_cpu(gpu):
+    """The subject alone, a whole picture with the others, and the second appearance."""
+    capture = toy_video(masks=True, frames=3, size=(24, 16))
+    phases = {"steps": 2, "subject_until": 0.5, "others_from": 0.5, "second_appearance": 0.5}
+
+    def train(backend, device):
+        trainer = toy_trainer(capture, device=device, mixed_precision=False, **phases)
+        with forced_backend(backend):
+            losses = torch.stack([trainer.step() for _ in range(3)]).cpu()
+        return losses, {name: value.cpu() for name, value in trainer.model.tensors().items()}
+
+    found, expected = train("gpu", gpu), train("cpu", torch.device("cpu"))
+    torch.testing.assert_close(found[0], expected[0], rtol=2e-3, atol=0)
+    assert found[1].keys() == expected[1].keys() >= {"layers.subject.refit"}
+    for name, value in expected[1].items():
+        assert (found[1][name] - value).abs().median() < 1e-4, name
+
+
 def test_the_self_check_passes_and_notices_a_wrong_gradient(gpu, monkeypatch):
     from geodgs.kernels import gpu as kernels
 
@@ -156,7 +174,10 @@ def recorded_waits():
 RECIPES = {
     "draft": lambda toy: toy_trainer(toy, steps=40, second_appearance=0.1),
     "paper": lambda toy: toy_trainer(toy, "paper", steps=40, random_seeds=300),
-    "video": lambda toy: toy_trainer(toy_video(masks=True), steps=40, second_appearance=0.1),
+    "video": lambda toy: toy_trainer(
+        toy_video(masks=True, frames=6, size=(64, 48)),
+        **{"steps": 40, "second_appearance": 0.1, "others_above": 0.01, "pose_rate": 1e-4},
+    ),
 }
 
 
@@ -168,19 +189,22 @@ def test_no_tensor_is_made_on_the_wrong_device(recipe, toy_dataset):
         for _ in range(trainer.schedule.total_steps):
             assert type(trainer.step()) is torch.Tensor
         trainer.preview()
-    assert len(trainer.model) != first and trainer.model.field is not None
+    assert len(trainer.model) != first
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_only_density_control_waits_for_the_device(recipe, toy_dataset):
+def test_only_adding_gaussians_waits_for_the_device(recipe, toy_dataset):
     trainer = RECIPES[recipe](toy_dataset)
-    for step in range(trainer.schedule.total_steps):
+    schedule, config = trainer.schedule, trainer.config
+    if recipe == "video":  # the second appearance sends its rates over once
+        adding, starting = {schedule.step_at(config.others_from)}, config.steps
+    else:  # the first motion voxelises
+        adding = {step for step in range(config.steps) if schedule.controls_density(step + 1)}
+        starting = schedule.motion_from
+    for step in range(schedule.total_steps):
         with recorded_waits() as waits:
             trainer.step()
-        if trainer.schedule.controls_density(step + 1):
-            assert waits
-        elif step != trainer.schedule.motion_from:  # which voxelises for the first time
-            assert not waits, step
+        assert bool(waits) == (step in adding) or step == starting, step
 
 
 def test_the_triton_back_end_keeps_both_rules(speck, gpu):

@@ -13,12 +13,9 @@ from geodgs.capture.centring import find_normalisation
 from geodgs.capture.footage import decoding, prepare
 from geodgs.capture.solve import flow, matching
 from geodgs.io.cache import StageCache
-from geodgs.priors import Priors
-from geodgs.priors import depth as lifting
-from geodgs.priors import tracks as tracking
+from geodgs.priors import Priors, depth, layers
 from geodgs.train.config import make_config
 from geodgs.train.fit import fit
-from geodgs.train.start import first_motion
 from trainers import SMALL, toy_video
 
 
@@ -92,18 +89,15 @@ def test_other_footage_gains_nothing_from_a_cut_off_load(tmp_path):
     assert len(list((tmp_path / "footage").iterdir())) == 5 + 1
 
 
-def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(first_motion, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(first_motion, "_REBIND_EVERY", 8)
+def test_flow_and_depth_go_on_where_they_stopped(tmp_path, monkeypatch):
     calls = count_calls(
         monkeypatch,
-        (tracking, "_carry"),
-        (lifting, "_find_movers"),
-        (lifting, "_settle_depths"),
-        (first_motion, "_track_error"),
+        (layers, "picture_flow"),
+        (layers, "subject_flow"),
+        (depth, "still_depth"),
     )
     capture = toy_video(masks=True, frames=8)
-    config = make_config("draft", SMALL | {"steps": 32, "track_steps": 1, "budget": 500}, capture)
+    config = make_config("draft", {}, capture)
 
     def first_model(report, folder=tmp_path):
         given = StageCache(folder), report
@@ -114,7 +108,7 @@ def test_tracking_and_the_first_motion_go_on_where_they_stopped(tmp_path, monkey
     once = calls.copy()
     calls.clear()
     broken, stages = cut_in_every_stage(first_model)
-    assert stages == ["load", "flow", "depth", "motion"] and calls == once and len(once) == 4
+    assert stages == ["load", "flow", "depth", "seed"] and calls == once and len(once) == 3
     torch.testing.assert_close(broken.tensors(), whole.tensors(), atol=0, rtol=0)
 
 

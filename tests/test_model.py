@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from geodgs.geometry import rotations
 from geodgs.model import voxels
 from geodgs.model.scene import SceneModel, gaussian_rows
-from geodgs.run.playback import cubic_weights
+from geodgs.model.splines import cubic_weights
 from geodgs.train.config import make_config
 from geodgs.train.density import DensityControl, child_positions
 from geodgs.train.optimiser import Optimiser

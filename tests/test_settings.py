@@ -25,12 +25,12 @@ def test_cameras_that_take_turns_are_not_trained_as_one_video():
         replace(image, frame=image.frame.replace(camera_id=i % 2))
         for i, image in enumerate(video.train)
     ]
-    assert make_config("draft", {}, video).track_steps > 0
+    assert make_config("draft", {}, video).lifespan_reach > 0
     assert make_config("draft", {}, replace(video, train=train)) == make_config("draft", {})
 
 
 def test_what_the_user_sets_wins_over_what_a_preset_works_out():
-    asked = {"steps": 100, "largest_sigma": 0.01, "time_octaves": 2, "appearance": "viewer"}
+    asked = {"steps": 100, "subject_pixels": 3.5, "time_octaves": 2, "appearance": "viewer"}
     config = make_config("draft", asked, toy_video(frames=8))
     assert asked.items() <= config.settings().items()
     assert TrainConfig.from_settings(config.settings(), "a run") == config

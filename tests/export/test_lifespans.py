@@ -18,6 +18,8 @@ from staged_run import (
 )
 from test_other_readers import splat_transform
 
+from geodgs import LOOKS, load_run, render_splats
+from geodgs.evaluate.metrics import psnr
 from geodgs_export.bake import bake
 from geodgs_export.manifest import Manifest
 from geodgs_export.ply import read_ply
@@ -101,3 +103,52 @@ def test_the_proxy_is_built_from_the_splats_that_show(tmp_path):
         assert np.abs(radii - RADIUS).max() < 0.07
         assert ball.is_watertight and 1 < ball.volume / (4 / 3 * np.pi * RADIUS**3) < 1.4
     assert b"element vertex 0\n" in (tmp_path / "b" / "proxy" / "subject_0002.ply").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def trained(video_run):
+    return load_run(video_run, "cpu")
+
+
+@pytest.mark.parametrize("target", LOOKS)
+def test_a_baked_frame_renders_as_the_run_does(trained, tmp_path, target):
+    manifest = bake(trained, tmp_path, frames="12:14", layers="split", target=target)
+    for baked in manifest.frames:
+        names = f"frame_{baked.index:04d}.ply", "static.ply"
+        splats = joined(*(read_ply(tmp_path / name) for name in names))
+        found = render_splats(splats, baked.camera, LOOKS[target]).rgba
+        assert (
+            psnr(found, trained.render(trained.frames[baked.index].camera, baked.time, target).rgba)
+            > 50
+        )
+
+
+def test_a_trained_run_s_spz_looks_as_its_ply_does(trained, tmp_path):
+    for name in "ply", "spz":
+        bake(
+            trained,
+            tmp_path / name,
+            frames="12:13",
+            file_format=name,
+            layers="merged",
+            target="viewer",
+        )
+    found = splat_transform(tmp_path / "spz" / "frame_0012.spz")
+    expected = read_ply(tmp_path / "ply" / "frame_0012.ply")
+    camera = bake(trained, tmp_path / "camera", frames="12:13", target="viewer").frames[0].camera
+    assert len(found) == len(expected)
+    assert psnr(*(render_splats(s, camera, LOOKS["viewer"]).rgba for s in (found, expected))) > 40
+
+
+def test_a_trained_run_s_usd_holds_each_frame_s_slots(trained, tmp_path):
+    manifest = bake(trained, tmp_path, frames="11:14", file_format="usd", layers="subject")
+    stage = Usd.Stage.Open(str(tmp_path / "splats.usdc"))
+    field = UsdVol.ParticleField3DGaussianSplat.Get(stage, "/Splats/subject")
+    for frame in manifest.frames:
+        own = trained.splats(frame.time)[: trained.subject_count]
+        for attribute, expected in (
+            (field.GetPositionsAttr(), own.position.T),
+            (field.GetOpacitiesAttr(), own.opacity_logit[0].sigmoid()),
+            (field.GetRadianceSphericalHarmonicsCoefficientsAttr(), own.sh_dc.T),
+        ):
+            np.testing.assert_allclose(attribute.Get(frame.index), expected, atol=1e-5)

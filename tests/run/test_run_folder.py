@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -17,34 +16,23 @@ from capture.synthetic_footage import looking, numbered, write_cameras, write_im
 from geodgs import GeodgsError, evaluate_run, load_run, train_run
 from geodgs.capture.footage import prepare
 from geodgs.cli.info import describe
-from geodgs.evaluate import report
 from geodgs.evaluate.movies import render_frames
+from geodgs.model.corrections import Corrections
 from geodgs.run.folder import RunFolder, StoppedEarly
+from geodgs.train.footage.trainer import FootageTrainer
 from geodgs.train.trainer import Trainer
 from geodgs_export.bake import bake
 from toy_scene import write_toy_dataset
 from trainers import SMALL
 
-SETTINGS = SMALL | {"budget": 500, "track_steps": 0}
+pytestmark = pytest.mark.usefixtures("no_plots")
+SETTINGS = SMALL | {"budget": 500}
 QUICK = {"preset": "draft", "settings": SETTINGS, "device": "cpu", "steps": 1}
 MASK = np.pad(np.full((20, 20), 255, np.uint8), ((14, 14), (22, 22)))
 
 
 class Killed(BaseException):
     pass
-
-
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    """They take longer than these runs do. Gives the titles that they would have had."""
-    titles = []
-
-    def plots(run, losses, title):
-        titles.append(title)
-        return Image.new("RGB", (8, 8))
-
-    monkeypatch.setattr(report, "_plots", plots)
-    return titles
 
 
 def contents(folder):
@@ -81,10 +69,12 @@ def run(take, given, tmp_path):
 
 @pytest.fixture
 def paused(take, given, tmp_path, monkeypatch):
-    stop, step = threading.Event(), Trainer.step
+    stop, step = threading.Event(), FootageTrainer.step
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "step", lambda trainer: (stop.set(), step(trainer))[1])
-        return train_run(take, tmp_path / "run", stop=stop, **given | {"steps": 10}).folder
+        patch.setattr(FootageTrainer, "step", lambda trainer: (stop.set(), step(trainer))[1])
+        run = train_run(take, tmp_path / "run", stop=stop, **given | {"steps": 10})
+    assert run.steps_done == 1
+    return run.folder
 
 
 def test_reading_a_run_never_changes_it(run, take, given, tmp_path):
@@ -145,7 +135,7 @@ def test_a_stopped_overwrite_keeps_the_old_run_and_resumes_as_the_new(
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises((StoppedEarly, Killed)):
-        patch.setattr(Trainer, "step", die)
+        patch.setattr(FootageTrainer, "step", die)
         train_run(take, run, **options, **(stopped() if when == "at once" else {}))
     assert contents(run).items() >= before.items() and plate_levels(run) == [0, 1, 2, 3, 4, 5]
     with pytest.raises(GeodgsError, match="selects none"):
@@ -296,7 +286,7 @@ def test_a_run_of_many_frames_opens_quickly(run):
     tensors = {k: v.clone() for k, v in load_file(run / "model.safetensors").items()}
     frames = [record["frames"][0] | {"source_index": i, "time": i / 30} for i in range(count)]
     (run / "run.json").write_text(json.dumps(record | {"frames": frames, "train": frames}))
-    tensors |= {k: torch.zeros(3, count) for k in tensors if k.startswith("corrections")}
+    tensors |= {f"corrections.{k}": v for k, v in Corrections(count).state_dict().items()}
     save_file(tensors, run / "model.safetensors", {"run": record["id"], "steps_done": "1"})
     began = time.process_time()
     assert len(load_run(run, "cpu").frames) == count
