@@ -46,6 +46,7 @@ def _by_order(folder: Path, paths: list[Path], count: int, chosen: Sequence[int]
         raise GeodgsError(f"{refusal}: the one after {before.name} is missing")
     # Tools count from 0 or from 1, so a set that is one short may lack its first or its last.
     is_certain = first is not None and (first > 2 or (first, chosen[0]) in ((0, 0), (2, 1)))
+    is_certain |= numbers == list(chosen)  # as `geodgs mask` names them
     if len(paths) == count - 1 and not is_certain:
         raise GeodgsError(f"{refusal}: one is missing, so the others may be a frame off")
     if len(paths) == len(chosen):

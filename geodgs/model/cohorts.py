@@ -73,7 +73,7 @@ class Cohorts(nn.Module):
         """Raises KeyError, RuntimeError or ValueError if the tensors do not fit together."""
         super().__init__()
         self.config, self.reach = config, config.lifespan_reach
-        count, nodes = len(tensors["born"]), len(tensors["node_born"])
+        count, nodes = tensors["born"].numel(), tensors["node_born"].numel()
         floats = {"table": (sum(ROWS.values()), count), "pixel_size": (1, count)}
         floats |= {"centres": (3, nodes), "voxel_size": (1, nodes)}
         floats["knots"] = 3, nodes * (2 * self.reach + 1)
@@ -91,6 +91,8 @@ class Cohorts(nn.Module):
             raise ValueError("Gaussians are bound to nodes of other cohorts")
         if any((np.diff(born, prepend=0) < 0).any() for born in (self._born, self._node_born)):
             raise ValueError("the cohorts are out of order")
+        if not (self.voxel_size > 0).all() or (self.coords.long().abs() > GRID_REACH).any():
+            raise ValueError("a voxel has no size, or lies outside its grid")
         require_within(int(self._born[-1]), "frames", "a layer of the model")
         self.encoder = Encoder(config) if has_field else None
         self.decoder = self.encoder and Decoder(config, self.encoder.width, (0.0,) * _MOTION_ROWS)

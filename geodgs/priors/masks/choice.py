@@ -29,6 +29,7 @@ from geodgs.priors.masks.tracking import Track, Tracker
 Evidence = Mapping[int, np.ndarray]  # maps of motion, for every few frames
 _FRAMES_PER_PROPOSAL = 14
 _LEAST_PROPOSALS = 4
+_TRIES_AT_A_WHOLE = 3
 _PATIENCE = 48  # frames for which a hidden object is looked for
 _TRIAL = 8  # frames after which a further track that adds no motion is given up
 _LEAST_MOVING = 0.35  # the mean evidence of a further track
@@ -99,6 +100,22 @@ class Chooser:
                     found.append((seen.quality * lasting * strength(values, mask) ** 0.3, seen))
             on_step()
         return [seen for score, seen in sorted(found, key=lambda pair: -pair[0]) if score > 0]
+
+    def _completed(self, part: Sighting) -> tuple[Sighting, list[np.ndarray]]:
+        """The whole object, and the moving patches that the part leaves out."""
+        moving = patches_beside(self._evidence[part.frame], part.mask(self._take.size))
+        work = partial(completed, self._sam, self._take, part, moving)
+        return self._tracker.remembered(work, "completed", part.frame, part.packed) or part, moving
+
+    def _whole_first(self, proposals: list[Sighting]) -> list[Sighting]:
+        """Where a head and an arm move apart, SAM sees their body in some frames and not others."""
+        for part in proposals[:_TRIES_AT_A_WHOLE]:
+            whole, moving = self._completed(part)
+            if any(share_inside(patch, whole.mask(self._take.size)) > 0.3 for patch in moving):
+                return sorted(proposals, key=lambda other: other is not part)
+            if not moving:
+                break
+        return proposals
 
     def _left_over(self, tracks: Sequence[Track]) -> Iterator[Sighting]:
         """Proposals for the motion that the tracks miss, in the worst frame of each stretch."""
@@ -212,15 +229,13 @@ class Chooser:
 
     def choose(self, stride: int, on_step: Callable[[], None]) -> list[Track]:
         take, tracks, usual = self._take, list[Track](), 0.0
-        for proposal in chain(self._proposals(on_step), self._left_over(tracks)):
+        for proposal in chain(self._whole_first(self._proposals(on_step)), self._left_over(tracks)):
             seed = self._new_part(proposal, tracks, usual) if tracks else proposal
             if seed is None:
                 continue
             is_alone = not self._covered(tracks, seed.frame).any()
             if is_alone:
-                moving = patches_beside(self._evidence[seed.frame], seed.mask(take.size))
-                work = partial(completed, self._sam, take, seed, moving)
-                seed = self._tracker.remembered(work, "completed", seed.frame, seed.packed) or seed
+                seed, _ = self._completed(seed)
             keyframes = take.keyframes(stride if is_alone else 2 * stride)
             tracks.append(self._tracker.track(seed, keyframes, partial(self._gives_up, tracks)))
             self._tracker.polish(tracks[-1], seed.frame)

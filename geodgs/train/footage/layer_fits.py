@@ -15,7 +15,7 @@ from geodgs.render.shading import SH_DC
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.adam import SparseAdam
 
-_SIGMAS = 0.05, 12  # px. Cycles would show a huge splat through the surface in front of it
+_SMALLEST_SIGMA = 0.05  # px
 _NARROWEST_LIFE = 0.37  # of the reach: any shorter, and each frame gets a billboard of its own
 _KNOT_RATE = 0.025  # voxels
 _VIEW_MARGIN = 0.05  # of the picture
@@ -44,6 +44,8 @@ def _rates(config: TrainConfig, sizes: Mapping[str, int], position_px: float) ->
 
 class LayerFit:
     """Trains the layer's own table, and in the end only the second appearance's changes to it."""
+
+    LARGEST_SIGMA = 12  # px. Cycles would show a huge splat through the surface in front of it
 
     def __init__(self, layer: Cohorts | Static, config: TrainConfig, adam: SparseAdam) -> None:
         self.layer, self.config, self.adams = layer, config, {"table": adam}
@@ -74,7 +76,9 @@ class LayerFit:
 
     def keep_in_range(self) -> None:
         table, log_pixel = self.layer.table, self.layer.pixel_size.log()
-        table[_rows("log_scale")].clamp_(*(log_pixel + math.log(sigma) for sigma in _SIGMAS))
+        table[_rows("log_scale")].clamp_(
+            *(log_pixel + math.log(s) for s in (_SMALLEST_SIGMA, self.LARGEST_SIGMA))
+        )
         table[_rows("sh_dc")].clamp_(-0.55 / SH_DC, 0.6 / SH_DC)  # or it would glow in new views
 
     def tensors(self) -> dict[str, Tensor]:
@@ -148,6 +152,8 @@ class CohortFit(LayerFit):
 
 class FieldFit(CohortFit):
     """Cohorts with the field. One pass through its encoder serves a group of steps."""
+
+    LARGEST_SIGMA = 5  # or the subject would spread to take in its shadow
 
     def __init__(self, layer: Cohorts, config: TrainConfig) -> None:
         super().__init__(layer, config)
