@@ -109,7 +109,7 @@ class Cohorts(nn.Module):
     def encode(self) -> Tensor | None:
         """The nodes' features, which do not depend on time."""
         sites = self.coords.T * _NETWORK_UNIT
-        return self.encoder and self.encoder(sites, None, sites, self._pyramid)
+        return None if self.encoder is None else self.encoder(sites, None, sites, self._pyramid)
 
     def born_in(self, first: int, last: int) -> Alive:
         tables = self._born, self._node_born
