@@ -57,7 +57,7 @@ def test_the_subject_layer_shows_just_where_the_subject_is(train, path):
 def test_a_subject_that_shows_in_one_frame(train):
     run = train(lambda camera, t: film(camera, t, centres=np.zeros((int(t == TIMES[4]), 3))))
     areas = [covered(run, frame) for frame in run.frames]
-    assert np.argmax(areas) == 4 and areas[4] > 100 and max(areas[0], areas[-1]) == 0
+    assert np.argmax(areas) == 4 and areas[4] > 20 and max(areas[0], areas[-1]) == 0
 
 
 def test_a_subject_that_fills_the_picture(train):

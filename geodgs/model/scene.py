@@ -203,7 +203,8 @@ class SceneModel(nn.Module):
                 cubic_weights(knots, t) if self.config.interpolate_motion else ([t], [1])
             )
             pairs = zip(times, weights, strict=True)
-            decoded = field and torch.stack([w * motion_at(float(x)) for x, w in pairs]).sum(0)
+            motions = (w * motion_at(float(x)) for x, w in pairs)
+            decoded = torch.stack([*motions]).sum(0) if field else None
             return self.splats(self.moved(features, decoded), target)
 
         return splats

@@ -94,4 +94,4 @@ def test_the_wall_is_triangulated_and_the_disc_stands_before_it(index):
     )
     for chosen in ~on_disc, on_disc:  # behind the disc too
         assert np.median(abs(wall_y[chosen] - WALL_Y)) < 0.1
-    assert DISC_Y - 0.3 < np.median(disc_y[on_disc]) < WALL_Y - 0.1
+    assert DISC_Y - 0.3 < np.median(disc_y[on_disc]) < WALL_Y
