@@ -38,6 +38,12 @@ def trainer_python() -> Path | None:
     return None
 
 
+def required_python() -> Path:
+    if python := trainer_python():
+        return python
+    raise Problem("Press Set Up Trainer first")
+
+
 def private_folder() -> Path | None:
     """What Set Up Trainer has made, if anything."""
     folder = trainer_folder.find(user_folder())

@@ -13,7 +13,7 @@ from .child import Child, Command, parse_json_line
 Steps = Generator[None, None, None]
 _STAGES = {
     "decode": "Reading the footage",
-    "masks": "Masking the subject",
+    "masks": "Finding the subject",
     "features": "Finding features",
     "match": "Matching features",
     "solve": "Solving the camera",
@@ -23,7 +23,7 @@ _STAGES = {
     "load": "Loading the frames",
     "flow": "Tracking motion",
     "depth": "Finding depths",
-    "motion": "Fitting motion",
+    "seed": "Placing the splats",
     "train": "Training",
     "proxy": "Building the shadow catcher",
     "bake": "Baking",
@@ -75,10 +75,12 @@ class Job:
             self.child.ask_to_stop()
         self.is_cancelling = True
 
-    def abort(self) -> None:
+    def abort(self, let_it_save: bool = True) -> None:
         """Returns when no process is left."""
         if self.state == "running":
             self.state = "cancelled"
+            if self.child and not let_it_save:
+                self.child.end(patience=0)
             self._steps.close()
 
     def begin(self, stage: str, fraction: float | None = None) -> None:

@@ -27,7 +27,7 @@ def is_busy() -> bool:
     return job is not None and job.state == "running"
 
 
-def start(kind: str, work: Callable[[Job], Steps]) -> None:
+def start(kind: str, work: Callable[[Job], Steps]) -> Job:
     global job
     if is_busy():
         raise Problem("Wait for the running job, or cancel it")
@@ -35,6 +35,7 @@ def start(kind: str, work: Callable[[Job], Steps]) -> None:
     # Named by process, since two Blenders can each have a job.
     job = Job(kind, work, Path(bpy.app.tempdir) / f"geodgs-{kind}-{os.getpid()}.log")
     _wake()
+    return job
 
 
 def ask(python: Path, *arguments: str) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from ..errors import Problem
 from ..io.bake import MANIFEST_NAME
 from ..io.sources import open_bake
 from .child import Command, module_command
-from .job import Job
+from .job import Job, Steps
 
 
 def run_folder(output: Path) -> Path:
@@ -32,13 +32,16 @@ class Pipeline:
     bake_format: str
     is_online: bool  # whether the trainer may download a model that it lacks
 
+    def mask(self, job: Job, folder: Path, options: Sequence[str]) -> Steps:
+        command = self._command("geodgs", "mask", self.source, "-o", folder, *options)
+        yield from self._run(job, "Finding the subject", command)
+
     def train_and_bake(self, job: Job, options: Sequence[str]) -> Generator[None, None, Path]:
         """Returns the bake's folder."""
         run = run_folder(self.output)
         job.begin("Starting the trainer")
         command = self._command("geodgs", "train", self.source, "-o", run, *options)
-        variables = {} if self.is_online else {"HF_HUB_OFFLINE": "1"}
-        yield from job.run("The trainer", command, listens=True, variables=variables)
+        yield from self._run(job, "The trainer", command)
 
         # Named after the run, so that training again never changes an earlier import's files.
         run_id = json.loads((run / "run.json").read_text("utf-8"))["id"]
@@ -47,8 +50,12 @@ class Pipeline:
             job.begin("Starting the bake")
             parts = f"--format={self.bake_format}", "--layers=split", "--plate", "--proxy"
             command = self._command("geodgs_export", run, "-o", bake, *parts)
-            yield from job.run("The bake", command, listens=True)
+            yield from self._run(job, "The bake", command)
         return bake
+
+    def _run(self, job: Job, name: str, command: Command) -> Steps:
+        variables = {} if self.is_online else {"HF_HUB_OFFLINE": "1"}
+        return job.run(name, command, listens=True, variables=variables)
 
     def _command(self, module: str, *arguments: str | Path) -> Command:
         shared = f"--device={self.device}", "--progress=json"

@@ -11,21 +11,24 @@ from ..paths import absolute
 from ..scene.clips import ClipTiming
 from ..scene.rig import scene_fps
 from ..scene.tracker import Solve, read_solve
+from .clicks import Click
 from .pipeline import Pipeline, can_resume, run_folder
 
-# Roughly what the trainer makes of footage: splats for each pixel of the picture's mean side.
-_SPLATS = {"draft": 100, "standard": 250, "high": 500}
-_MOVING_SHARE = 0.25
-_DEFAULT_MAX_SIZE = 1280
+# Roughly what the trainer makes of footage, for each pixel of a frame, whatever the quality.
+_STATIC_SPLATS, _SPLATS_BORN, _MOVING_SLOTS = 0.5, 0.012, 0.12
+_DEFAULT_MAX_SIZE, _MOST_TRAINED = 1280, 300
+CLIP_KINDS = "video", "images"  # of source, as `geodgs info` names them
 _FORMAT = "usd" if bpy.app.build_options.usd else "ply"
 _PICTURES = {*bpy.path.extensions_image, ".exr", ".dpx", ".heic", ".heif", ".hif"}
 
 
 def source_path(settings: bpy.types.PropertyGroup) -> Path | None:
+    return _footage(settings.source) if settings.source else None
+
+
+def _footage(picked: str) -> Path:
     """Blender's file browser picks files, so a picture or a JSON file stands for its folder."""
-    if not settings.source:
-        return None
-    path = absolute(settings.source)
+    path = absolute(picked)
     is_member = path.suffix.lower() in {".json", *_PICTURES} and path.is_file()
     return path.parent if is_member else path
 
@@ -48,6 +51,13 @@ def chosen_frames(settings: bpy.types.PropertyGroup, count: int) -> range:
     return range(count)[settings.first - 1 : settings.last] if settings.use_range else range(count)
 
 
+def stored_clicks(settings: bpy.types.PropertyGroup) -> list[Click]:
+    """None while other footage is chosen than they were made on."""
+    if not settings.clicks or _footage(settings.clicked_source) != source_path(settings):
+        return []
+    return [Click(*(getattr(click, name) for name in Click._fields)) for click in settings.clicks]
+
+
 def at_scene_rate(facts: dict[str, Any], scene: bpy.types.Scene) -> dict[str, Any]:
     """What `geodgs info` says of the footage, given that pictures play at the scene's rate."""
     if facts["kind"] != "images":
@@ -61,12 +71,14 @@ def disk_bytes(settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> int:
     width, height = facts["width"], facts["height"]
     shrink = min(1, (settings.max_size or _DEFAULT_MAX_SIZE) / max(width, height))
     pixels = width * height * shrink**2
-    splats, plate = _SPLATS[settings.quality] * pixels**0.5, 1.8 * pixels
-    proxy, pose = 300_000, 40 if _FORMAT == "usd" else 104
+    plate, proxy = 1.8 * pixels, 300_000
+    in_run, in_ply, in_usd = 150, 68, 56  # bytes for each splat
     stored = len(chosen_frames(settings, facts["frames"]))
     baked = stored * facts["seconds"] * facts["fps"] / facts["frames"]  # a bake fills any gaps
-    baked_frame = plate + proxy + _MOVING_SHARE * splats * pose
-    return round(600 * splats + stored * plate + baked * baked_frame)
+    run = pixels * in_run * (_STATIC_SPLATS + min(stored, _MOST_TRAINED) * _SPLATS_BORN)
+    moving = pixels * _MOVING_SLOTS * (in_usd if _FORMAT == "usd" else in_ply)
+    bake = pixels * _STATIC_SPLATS * in_ply + baked * (plate + proxy + moving)
+    return round(run + stored * plate + bake)
 
 
 @dataclass(frozen=True)
@@ -80,19 +92,24 @@ class Request:
     fps: float | None = None  # the scene's, if the footage may have none of its own
     frames: tuple[int, int | None] = (0, None)
     mask_name: str | None = None
+    mask_options: tuple[str, ...] = ()  # for `geodgs mask`, if the subject was clicked on
     solve: Solve | None = None
     clip: ClipTiming | None = None  # which the mask and the solve were made on
 
 
-def read_request(scene: bpy.types.Scene, python: Path, resume: bool, overwrite: bool) -> Request:
-    settings = scene.geodgs
+def read_pipeline(settings: bpy.types.PropertyGroup, python: Path) -> Pipeline:
     source, output = source_path(settings), output_folder(settings)
     if source is None or output is None:
         raise Problem("Choose the footage first")
     if not source.exists():
         raise Problem(f"{source} does not exist")
-    picked = absolute(settings.source)
-    pipeline = Pipeline(python, source, output, settings.device, _FORMAT, bpy.app.online_access)
+    return Pipeline(python, source, output, settings.device, _FORMAT, bpy.app.online_access)
+
+
+def read_request(scene: bpy.types.Scene, python: Path, resume: bool, overwrite: bool) -> Request:
+    settings = scene.geodgs
+    pipeline, picked = read_pipeline(settings, python), absolute(settings.source)
+    source, output = pipeline.source, pipeline.output
     common = pipeline, source if picked.suffix.lower() == ".json" else picked, scene.name
     if resume and can_resume(output):
         return Request(*common, ["--resume"])
@@ -110,18 +127,34 @@ def read_request(scene: bpy.types.Scene, python: Path, resume: bool, overwrite: 
         fps=scene_fps(scene) if source.is_dir() else None,
         frames=(settings.first - 1, settings.last) if settings.use_range else Request.frames,
         mask_name=settings.mask.name if settings.masks == "MASK" else None,
+        mask_options=_mask_options(settings),
         solve=read_solve(solved, scene) if solved else None,
         clip=ClipTiming.of(solved or clips[0]) if clips else None,
     )
 
 
+def _range_options(settings: bpy.types.PropertyGroup) -> list[str]:
+    if not settings.use_range:
+        return []
+    if settings.last <= settings.first:
+        raise Problem("The last frame must come after the first")
+    return [f"--frames={settings.first - 1}:{settings.last}"]
+
+
+def _mask_options(settings: bpy.types.PropertyGroup) -> tuple[str, ...]:
+    if settings.masks != "NONE" or not (clicks := stored_clicks(settings)):
+        return ()
+    for number in (click.index + 1 for click in clicks) if settings.use_range else ():
+        if not settings.first <= number <= settings.last:
+            raise Problem(f"Frame {number} has a click: widen the range, or clear the clicks")
+    detail = [] if settings.quality == "draft" else ["--thorough"]  # as the trainer's own masks
+    return *(click.option for click in clicks), *_range_options(settings), *detail
+
+
 def _options(settings: bpy.types.PropertyGroup) -> list[str]:
     options = [f"--preset={settings.quality}", f"--camera-motion={settings.camera_motion}"]
     options += ["--overwrite"] if has_run(settings) else []
-    if settings.use_range:
-        if settings.last <= settings.first:
-            raise Problem("The last frame must come after the first")
-        options.append(f"--frames={settings.first - 1}:{settings.last}")
+    options += _range_options(settings)
     for name in "steps", "max_size", "subject_distance":
         if value := getattr(settings, name):
             options.append(f"--{name.replace('_', '-')}={value}")

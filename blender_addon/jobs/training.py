@@ -1,5 +1,6 @@
 """From the panel's settings to splats on the timeline."""
 
+import hashlib
 import json
 from collections.abc import Generator
 from pathlib import Path
@@ -8,6 +9,7 @@ import bpy
 
 from ..errors import Problem
 from ..paths import blend_path
+from ..scene.clips import picture_times
 from . import monitor
 from .job import Job, Steps
 from .masks import write_masks
@@ -19,8 +21,19 @@ def train(request: Request, job: Job) -> Steps:
     options = request.options
     if request.fps or request.solve or request.mask_name:
         options = options + (yield from _options_from_scene(request, job))
+    if request.mask_options:
+        options = [*options, f"--masks={(yield from _follow_clicks(request, job))}"]
     bake = yield from request.pipeline.train_and_bake(job, options)
     yield from _import_result(job, request, bake)
+
+
+def _follow_clicks(request: Request, job: Job) -> Generator[None, None, Path]:
+    # Named after the request, since an earlier run needs its own masks until it is replaced.
+    asked = json.dumps([request.pipeline.source.name, request.mask_options])
+    folder = request.pipeline.output / f"masks-{hashlib.sha256(asked.encode()).hexdigest()[:6]}"
+    job.begin("Following the clicks")
+    yield from request.pipeline.mask(job, folder, [*request.mask_options, "--overwrite"])
+    return folder
 
 
 def _options_from_scene(request: Request, job: Job) -> Generator[None, None, list[str]]:
@@ -32,8 +45,7 @@ def _options_from_scene(request: Request, job: Job) -> Generator[None, None, lis
         raise Problem(facts["problem"])
     if facts["kind"] == "images":
         options.append(f"--fps={request.fps:.7g}")
-    indices = range(facts["frames"])
-    times = facts.get("times") or [index / facts["fps"] for index in indices]
+    indices, times = range(facts["frames"]), picture_times(facts)
     if request.solve and clip:
         path = pipeline.output / "tracker_cameras.json"
         path.write_text(json.dumps(request.solve.cameras_file(clip.marker_frames(times))), "utf-8")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import bpy
 
@@ -37,6 +38,11 @@ class ClipTiming:
 
     def scene_frames(self, times: Sequence[float]) -> list[int]:
         return [frame + self.start - 1 for frame in self.marker_frames(times)]
+
+
+def picture_times(facts: dict[str, Any]) -> list[float]:
+    """From what `geodgs info` says of the footage."""
+    return facts.get("times") or [index / facts["fps"] for index in range(facts["frames"])]
 
 
 def movie_fps(path: Path) -> float:

@@ -74,9 +74,7 @@ class GEODGS_OT_train(_StartsJob):
         )
 
     def act(self, context: bpy.types.Context) -> None:
-        python = environment.trainer_python()
-        if python is None:
-            raise Problem("Press Set Up Trainer first")
+        python = environment.required_python()
         request = read_request(context.scene, python, self.resume, self.overwrite)
         monitor.start("training", partial(training.train, request))
 

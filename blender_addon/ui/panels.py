@@ -23,6 +23,15 @@ def _draw_disk(layout: Layout, settings: bpy.types.PropertyGroup, facts: dict[st
     paragraph(layout, text, "DISK_DRIVE" if needed < free else "ERROR")
 
 
+def _draw_picking(layout: Layout, clicks: int) -> None:
+    row = layout.row(align=True)
+    row.operator("geodgs.pick_subject", icon="EYEDROPPER")
+    if clicks:
+        row.operator("geodgs.clear_clicks", text="", icon="X")
+    text = f"{clicks} click{'s' * (clicks > 1)} will guide the trainer"
+    paragraph(layout, text if clicks else "Optional: the trainer finds the subject by itself")
+
+
 class _Panel(bpy.types.Panel):
     bl_space_type, bl_region_type, bl_category = "VIEW_3D", "UI", "geodgs"
 
@@ -46,6 +55,8 @@ class GEODGS_PT_train(_Panel):
         if not monitor.is_busy():
             self._draw_settings(context.scene.geodgs, python)
             self._draw_buttons(context.scene.geodgs)
+        elif monitor.job and monitor.job.kind == "outline":
+            paragraph(self.layout, "Finding the outline", "SORTTIME")
         draw_job(self.layout, "training")
 
     def _draw_settings(self, settings: bpy.types.PropertyGroup, python: Path) -> None:
@@ -67,6 +78,8 @@ class GEODGS_PT_train(_Panel):
         form.prop(settings, "masks")
         if settings.masks != "NONE":
             form.prop(settings, "mask" if settings.masks == "MASK" else "mask_folder")
+        elif facts and facts["kind"] in request.CLIP_KINDS:
+            _draw_picking(form, len(request.stored_clicks(settings)))
         if bpy.data.movieclips:
             form.prop(settings, "solved_clip")
         form.prop(settings, "quality")

@@ -4,12 +4,12 @@ import bpy
 
 from ..jobs import monitor
 from ..scene import bake_links
-from . import job_operators, panels, preferences, sequence_operators, settings
+from . import job_operators, panels, picking, preferences, sequence_operators, settings
 
 _register_classes, _unregister_classes = bpy.utils.register_classes_factory(
     [
         item
-        for module in (settings, preferences, sequence_operators, job_operators, panels)
+        for module in (settings, preferences, sequence_operators, job_operators, picking, panels)
         for item in module.CLASSES
     ]
 )

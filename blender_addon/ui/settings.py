@@ -6,6 +6,7 @@
 import bpy
 from bpy.props import (
     BoolProperty,
+    CollectionProperty,
     EnumProperty,
     FloatProperty,
     IntProperty,
@@ -27,6 +28,15 @@ def _on_solved_clip(settings: "TrainSettings", context: bpy.types.Context) -> No
         settings.source = settings.solved_clip.filepath
 
 
+class StoredClick(bpy.types.PropertyGroup):
+    """See `jobs.clicks.Click`."""
+
+    index: IntProperty(min=0, options=set())
+    x: IntProperty(min=0, options=set())
+    y: IntProperty(min=0, options=set())
+    is_subject: BoolProperty(options=set())
+
+
 class TrainSettings(bpy.types.PropertyGroup):
     source: StringProperty(
         name="Footage",
@@ -43,15 +53,17 @@ class TrainSettings(bpy.types.PropertyGroup):
     )
     last: IntProperty(name="Last", min=1, default=100, options=set())
     masks: EnumProperty(
-        name="Masks",
-        description="Marks the moving subject, which helps the camera solve and the layers",
+        name="Subject",
+        description="What the shot is about. It gets a layer of its own, and the most detail",
         items=[
-            ("NONE", "None", "Let the trainer find what moves"),
-            ("FOLDER", "Folder", "One picture for each frame, white on the subject"),
+            ("NONE", "Automatic", "The trainer finds it by itself. Pick Subject corrects that"),
+            ("FOLDER", "Folder of Masks", "One picture for each frame, white on the subject"),
             ("MASK", "Blender Mask", "A mask drawn round the subject in the Movie Clip Editor"),
         ],
         options=set(),
     )
+    clicks: CollectionProperty(type=StoredClick)
+    clicked_source: StringProperty(subtype="FILE_PATH", options=_RELATIVE)
     mask_folder: StringProperty(name="Folder", subtype="DIR_PATH", options=_RELATIVE)
     mask: PointerProperty(name="Mask", type=bpy.types.Mask)
     solved_clip: PointerProperty(
@@ -65,7 +77,7 @@ class TrainSettings(bpy.types.PropertyGroup):
         items=[
             ("draft", "Draft", "A quick look"),
             ("standard", "Standard", "For most shots"),
-            ("high", "High", "More splats and steps, best on a GPU"),
+            ("high", "High", "More steps, best on a GPU"),
         ],
         default="standard",
         options=set(),
@@ -137,4 +149,4 @@ class ShotSettings(bpy.types.PropertyGroup):
     )
 
 
-CLASSES = TrainSettings, ShotSettings
+CLASSES = StoredClick, TrainSettings, ShotSettings

@@ -47,7 +47,7 @@ class Blender:
         blender.call("steps.install", archive=next(blender.folder.glob("*.zip")))
         return blender
 
-    def call(self, function, *, addon=True, **arguments):
+    def call(self, function, *, addon=True, has_model=False, **arguments):
         """Run "module.function" of in_blender/ in a fresh process; values travel as JSON.
 
         With addon=False, the process gets an empty profile.
@@ -56,12 +56,9 @@ class Blender:
             result = Path(scratch) / "result.json"
             profile = self.folder / "profile" if addon else Path(scratch) / "profile"
             profile.mkdir(exist_ok=True)
-            # With no downloaded model to be found, the trainer is quick, and the same everywhere.
-            variables = {
-                "BLENDER_USER_RESOURCES": str(profile),
-                "TMPDIR": scratch,
-                "HF_HOME": scratch,
-            }
+            variables = {"BLENDER_USER_RESOURCES": str(profile), "TMPDIR": scratch}
+            if not has_model:  # without SAM the trainer is quick, and the same everywhere
+                variables["HF_HOME"] = scratch
             process = subprocess.run(
                 [self.python, "-X", "utf8", HERE / "in_blender", function, result],
                 input=json.dumps(arguments, default=os.fspath),

@@ -238,4 +238,5 @@ def test_the_panels_draw_a_sequence_at_the_scenes_rate(blender, tmp_path):
     write_images(tmp_path / "take", numbered(4))
     drawn = blender.call("jobs.draw", python=sys.executable, source=tmp_path / "take/000.png")
     assert {"4 frames, 64 x 48, 24 fps", "camera_motion", "geodgs.set_up_trainer"} <= {*drawn}
+    assert "geodgs.pick_subject" in drawn
     assert any(text.startswith("take_splats will take about") for text in drawn)
