@@ -29,12 +29,17 @@ def change_frames(bake_dir, changes, seconds, python):
     scene, [layer] = bpy.context.scene, addon("scene.rig").parts(root, "moving")
     assert len({first_x(layer, frame) for frame in (1, 2, 3)}) == 3
     early, milliseconds = megabytes(python), []
+    spent = time.process_time()
     while len(milliseconds) < changes and sum(milliseconds) < 1000 * seconds:
         start = time.perf_counter()
         scene.frame_set(scene.frame_current + 1)
         milliseconds.append(1000 * (time.perf_counter() - start))
-    memory = [early, megabytes(python)]
-    return {"version": bpy.app.version_string, "milliseconds": milliseconds, "megabytes": memory}
+    return {
+        "version": bpy.app.version_string,
+        "milliseconds": milliseconds,
+        "processor_ms": 1000 * (time.process_time() - spent) / len(milliseconds),  # of all threads
+        "megabytes": [early, megabytes(python)],
+    }
 
 
 def import_each(bakes, python):
