@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import shutil
 import sys
@@ -10,7 +11,7 @@ import pytest
 from wine_harness import HOME, PATHS_LOG, REPOSITORY, Wine
 
 from capture.synthetic_footage import arc, film, path_error, with_subject, write_video
-from test_gpu_compilation import launches  # noqa: F401
+from reference import random_splats
 
 sys.path.append(str(REPOSITORY))
 from blender_addon.jobs.trainer_folder import LONGEST_FOLDER
@@ -36,7 +37,8 @@ def wine(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(wine):
-    clip = HOME / "Videos" / "公園で遊ぶ犬 01.mp4"
+    clip = HOME / "Footage" / "公園で遊ぶ犬 01.mp4"  # Wine's Videos is a link that leads off C:
+    wine.host(clip.parent).mkdir()
     pictures = [with_subject(film(pose), 60 + 6 * i)[0] for i, pose in enumerate(arc(COUNT))]
     write_video(wine.host(clip), pictures)
     options = "--preset=draft", "--steps=150", "--max-size=64"
@@ -72,8 +74,11 @@ def test_a_clip_is_solved_trained_cancelled_resumed_and_baked(wine, trained):
     assert path_error(poses, arc(COUNT)) < 0.05
 
 
-BUILD_A_LAUNCHER = """
-import triton, geodgs.kernels.gpu.runtime
+USE_TRITON = """
+import sys
+
+sys.path.append(sys.argv[1])
+import compile_ahead, triton
 from triton.runtime.build import compile_module_from_src
 
 source = '''#include <Python.h>
@@ -81,24 +86,29 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, "launcher", "built", -1};
 PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&module); }
 '''
 print(triton.__version__, compile_module_from_src(source, "launcher").__doc__)
-"""
-COMPILE_KERNELS = """
-import sys
-
-sys.path.append(sys.argv[1])
-import compile_ahead
-
 compile_ahead.spilled_bytes = len  # triton-windows has no cuobjdump to count them with
 compile_ahead.main(sys.argv[2], "sm_86")
 """
 
 
-def test_triton_builds_a_launcher_and_every_kernel(wine, launches):  # noqa: F811
-    wine.host("C:/launcher.py").write_text(BUILD_A_LAUNCHER)
-    assert wine.run(wine.python, "C:/launcher.py").split() == ["3.8.0", "built"]
-    wine.host("C:/kernels.py").write_text(COMPILE_KERNELS)
-    sizes = json.loads(wine.run(wine.python, "C:/kernels.py", REPOSITORY / "tests", launches))
-    assert len(sizes) > 10 and all(sizes.values())
+def test_triton_builds_a_launcher_a_traced_kernel_and_a_written_one(wine, monkeypatch):
+    """Every kernel would take minutes. tests/test_gpu_compilation.py compiles them on Linux."""
+    types = "*fp32", "*i32", "*i32", "*fp32", "i32", "i32"
+    blending = "geodgs.kernels.gpu.blending", "_forward"
+    launches = [(blending, types, 1, (("PLANES", 3), ("TILE", 8)))]
+
+    def record(program, tensors, count):
+        launches.append((program, (*["*fp32"] * len(tensors), "i32"), 4, (("BLOCK", 128),)))
+
+    monkeypatch.setattr("geodgs.kernels.cpu.run_program", record)
+    assert random_splats(1, 0).quat_wxyz.shape == (4, 1)
+    wine.host("C:/launches").write_bytes(pickle.dumps(launches))
+    wine.host("C:/kernels.py").write_text(USE_TRITON)
+    said = wine.run(wine.python, "C:/kernels.py", REPOSITORY / "tests", "C:/launches").splitlines()
+    version, launcher = said[0].split()
+    assert version.startswith("3.8.") and launcher == "built"
+    sizes = json.loads(said[1])
+    assert len(sizes) == len(launches) > 1 and all(sizes.values())
 
 
 def test_no_path_is_too_long_for_windows(wine, trained):

@@ -69,7 +69,7 @@ class Wine:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=600,
+            timeout=1800,  # only for a hang: a busy machine takes five times as long as an idle one
         )
         assert result.returncode == 0, (result.stdout + result.stderr)[-6000:]
         return result.stdout
