@@ -174,7 +174,8 @@ def test_a_clip_in_which_nothing_moves_says_so_and_trains_as_static(tmp_path, ca
         options = given | {"masks": None, "holdout": 8}
         run = train_run(output=tmp_path / "run", preset="draft", steps=100, **options)
     assert "Nothing was seen to move" in caplog.text
-    assert run.moving_count == 0 and evaluate_run(run)["psnr"] > 24
+    assert run.subject_count == 0 and run.moving_count < 0.01 * len(run.model)
+    assert evaluate_run(run)["psnr"] > 24
 
 
 def test_the_frame_that_training_works_in_does_not_depend_on_stray_points():

@@ -198,6 +198,8 @@ def test_only_adding_gaussians_waits_for_the_device(recipe, toy_dataset):
     schedule, config = trainer.schedule, trainer.config
     if recipe == "video":  # the second appearance sends its rates over once
         adding, starting = {schedule.step_at(config.others_from)}, config.steps
+        static = trainer.fits["static"]  # its spans stay on the host, which the recorder can't tell
+        static.columns = [*map(static.columns, range(len(trainer.samples.cameras)))].__getitem__
     else:  # the first motion voxelises
         adding = {step for step in range(config.steps) if schedule.controls_density(step + 1)}
         starting = schedule.motion_from
