@@ -1,9 +1,10 @@
 """Clicks on the subject, as `geodgs mask` takes them. No bpy here."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 
-class Click(NamedTuple):
+@dataclass(frozen=True)
+class Click:
     index: int  # of the footage's picture, from 0
     x: int  # in pixels, from the top left
     y: int

@@ -55,7 +55,7 @@ def stored_clicks(settings: bpy.types.PropertyGroup) -> list[Click]:
     """None while other footage is chosen than they were made on."""
     if not settings.clicks or _footage(settings.clicked_source) != source_path(settings):
         return []
-    return [Click(*(getattr(click, name) for name in Click._fields)) for click in settings.clicks]
+    return [Click(click.index, click.x, click.y, click.is_subject) for click in settings.clicks]
 
 
 def at_scene_rate(facts: dict[str, Any], scene: bpy.types.Scene) -> dict[str, Any]:

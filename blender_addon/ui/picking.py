@@ -14,7 +14,7 @@ from ..jobs.request import read_pipeline
 from .operators import Action
 
 _KEYS = "Click: add    Ctrl+Click: leave out    Backspace: take back    Enter or Esc: done"
-_OUTLINE, _ADDED, _LEFT_OUT = (1, 0.6, 0.15, 1), (0.2, 1, 0.3, 1), (1, 0.15, 0.15, 1)
+_OUTLINE, _ADDED, _LEFT_OUT = (1.0, 0.6, 0.15), (0.2, 1.0, 0.3), (1.0, 0.15, 0.15)
 _PLUS = np.array([(-8, 0), (8, 0), (0, -8), (0, 8)])  # in pixels; its first line is a minus
 _FRAME_STRIP = 16  # pixels at the editor's foot, where a click changes the frame
 
@@ -59,7 +59,8 @@ class Session:
         if is_press and (event.type == "BACK_SPACE" or (event.type == "Z" and is_command)):
             self.picker.take_back(scene)
         elif is_press and is_over and event.type == "LEFTMOUSE" and not event.alt:
-            self.picker.add(scene, *region.view2d.region_to_view(x, y), not is_command)
+            across, up = region.view2d.region_to_view(x, y)
+            self.picker.add(scene, across, up, not is_command)
         else:
             return {"PASS_THROUGH"}  # to pan, zoom and change the frame
         area.tag_redraw()
@@ -111,7 +112,7 @@ def draw_marks(
     for ends, colour in marks:
         points = np.ascontiguousarray(np.pad(ends, ((0, 0), (0, 1))), np.float32)
         batch = batch_for_shader(shader, "LINES", {"pos": points})
-        for width, paint in (5, (0, 0, 0, 1)), (3, colour):  # rimmed, to show on any footage
+        for width, paint in (5, (0, 0, 0, 1)), (3, (*colour, 1)):  # rimmed, to show on any footage
             shader.uniform_float("viewportSize", gpu.state.viewport_get()[2:])
             shader.uniform_float("lineWidth", width * scale)
             shader.uniform_float("color", paint)
