@@ -30,7 +30,7 @@ _TRIANGULATED_FRAMES = 12  # to each side
 _CONTACT, _TRIANGULATED, _IN_FRONT, _NEAR_BACKGROUND = 1.0, 0.3, 1.0, 0.003
 _TRIANGULATED_GAIN = 2.0  # each round: only once it agrees with the rest is it the best evidence
 _RIGID, _SAME_SIZE = 300.0, 600.0
-_SHAPE_SMOOTH, _SHAPE_STEADY = 0.5, 400.0
+_SHAPE_SMOOTH, _SHAPE_STEADY = 0.5, 3000.0
 _TOLERANCES = 0.4, 0.2, 0.1, 0.05, 0.05  # in log depth, one for each round of reweighting
 
 
@@ -185,13 +185,16 @@ def _distances(graph: _Graph, found: Arrays) -> np.ndarray:
 
 
 def _shape_changes(graph: _Graph, found: Arrays, distances: np.ndarray) -> np.ndarray:
-    """A body that travels is triangulated too near or far as a whole, and may be inside out."""
+    """What triangulation adds, averaged over so long that a body's swaying cancels.
+
+    One that travels is triangulated too near or far as a whole, and then gets no trust.
+    """
     frames = np.repeat(np.arange(len(graph.starts) - 1), np.diff(graph.starts))
     _, body = np.unique(frames * 10**6 + found["body"], return_inverse=True)
     misses, sure = (found["triangulated"] - distances).clip(-1, 1), found["sure"] + 1e-6
     common = (np.bincount(body, sure * misses) / np.bincount(body, sure))[body]
-    trust = sure * np.exp(-((common / 0.08) ** 2)) / (1 + ((misses - common) / 0.1) ** 2)
-    targets = np.array([misses - common, 0 * misses])
+    trust = sure * np.exp(-((common / 0.15) ** 2)) / (1 + ((misses - common) / 0.1) ** 2)
+    targets = np.array([misses, 0 * misses])
     return graph.solve(targets, np.array([trust, 0 * trust + 0.05]), (_SHAPE_SMOOTH, _SHAPE_STEADY))
 
 
