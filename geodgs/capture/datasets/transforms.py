@@ -99,18 +99,20 @@ def _own_lens(entry: _Entry, file: _Transforms) -> _Lens:
     return file.model_copy(update=own)
 
 
-def _stated_times(path: Path, file: _Transforms, training: _Transforms) -> list[float] | None:
-    """In frames. None if the pictures are a video's, and only their names give the order."""
+def _stated_times(
+    path: Path, file: _Transforms, training: _Transforms, fps: float
+) -> list[float] | None:
+    """In seconds. None if the pictures are a video's, and only their names give the order."""
     stamps = sorted({entry.time for entry in training.frames if entry.time is not None})
     if len(stamps) < 2:
         return [0.0] * len(file.frames) if stamps or is_split_file(path) else None
     # The files' times have no unit: on average, the training times are one frame apart.
-    frames_per_unit = (len(stamps) - 1) / (stamps[-1] - stamps[0])
+    seconds_per_unit = (len(stamps) - 1) / fps / (stamps[-1] - stamps[0])
     times = []
     for i, entry in enumerate(file.frames):
         if entry.time is None:
             raise GeodgsError(f"{path}: frames.{i} has no time, and other frames do")
-        times.append((entry.time - stamps[0]) * frames_per_unit)
+        times.append((entry.time - stamps[0]) * seconds_per_unit)
     return times
 
 
@@ -122,7 +124,7 @@ def _images(path: Path, file: _Transforms, training: _Transforms, fps: float) ->
         return []  # BlenderNeRF lists test cameras, and renders no pictures for them
     poses = [entry.transform_matrix @ _OPENGL_TO_OPENCV for entry in file.frames]
     cameras, moments = cameras_and_moments(paths, poses)
-    times = [tick / fps for tick in _stated_times(path, file, training) or ticks_by_name(moments)]
+    times = _stated_times(path, file, training, fps) or [t / fps for t in ticks_by_name(moments)]
     lenses = [
         _lens(_own_lens(entry, file), picture if picture.is_file() else (present or paths)[0], path)
         for entry, picture in zip(file.frames, paths, strict=True)
