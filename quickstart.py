@@ -89,7 +89,7 @@ def main() -> None:
         for environment, (version, package) in BLENDERS.items():
             install(environment, version, package)
         set_up_splat_transform()
-        workers = "--numprocesses=2", "--dist=loadfile"
+        workers = "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"
         run_module("pytest", *workers, *sys.argv[2:], OMP_NUM_THREADS="1")
     elif sys.argv[1:]:
         sys.exit(__doc__)

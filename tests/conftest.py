@@ -21,6 +21,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "sam: may use the real model, and download it")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_wine.py", "test_gpu_compilation.py"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """Puts SAM out of reach, so footage is outlined from its motion. It takes seconds a frame.

@@ -100,11 +100,11 @@ def test_kernels_compile_without_spills(compiled, target):
     for name in (
         "project_backward",
         "follow_nodes_backward",
-        "_faded_backward",
-        "_node_motion_backward",
-        "_update",
+        "faded_backward",
+        "node_motion_backward",
+        "update",
         "_list_pairs",
         "_backward ",
     ):
-        assert any(key.startswith(name) for key in spills)
+        assert any(key.startswith(name) for key in spills), name
     assert {name: size for name, size in spills.items() if size} == {}

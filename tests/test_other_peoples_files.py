@@ -166,7 +166,7 @@ def test_a_name_reaches_the_terminal_as_text(theirs, capsys):
 def test_a_model_with_a_nan_does_not_open(theirs):
     path, header = theirs / "model.safetensors", {"run": load_run(theirs).record.id}
     tensors = {name: value.clone() for name, value in load_file(path).items()}
-    tensors["gaussians.position"][0, 0] = np.nan
+    tensors["layers.static.table"][0, 0] = np.nan
     save_file(tensors, path, header | {"steps_done": "1"})
     with pytest.raises(GeodgsError, match="not finite"):
         load_run(theirs)

@@ -15,7 +15,10 @@ _MOMENTUM, _SQUARES = 0.8, 0.98
 def _update(
     value: Rows, grad: Rows, state: Rows, unit: Rows, rates: Rows, *, lengths: tuple[int, ...]
 ) -> list[Rows]:
-    """`state` is the first moments, the second, and the weight that each kind has gathered."""
+    """`state` is the first moments, the second, and the weight that each kind has gathered.
+
+    Gives each row's value and moments together, or a GPU would run out of registers; then weights.
+    """
     rows, total = len(value), sum((g.abs() for g in grad[1:]), grad[0].abs())
     seen = (0 * total + 1).where(total > 0, 0)
     fast, slow = seen * (1 - _MOMENTUM), seen * (1 - _SQUARES)
@@ -26,8 +29,8 @@ def _update(
     moved = []
     for i in range(rows):
         rate = gain * rates[i] * unit[0] if i in lengths else gain * rates[i]
-        moved.append(value[i] - rate * first[i] / (second[i] + 1e-20).sqrt())
-    return [moved, [*first, *second, *weights]]
+        moved += [value[i] - rate * first[i] / (second[i] + 1e-20).sqrt(), first[i], second[i]]
+    return [moved, weights]
 
 
 class SparseAdam:
@@ -53,5 +56,7 @@ class SparseAdam:
         if taken is not None and taken[1].grad is not None:
             columns, value = taken
             own = self.state[:, columns], self._unit[:, columns], self._rates * share_of_rate
-            moved, state = _update(value, taken[1].grad, *own, lengths=self._lengths)
-            self.table[:, columns], self.state[:, columns] = moved, state
+            moved, weights = _update(value, taken[1].grad, *own, lengths=self._lengths)
+            for i, rows in enumerate((self.table, *self.state[:-2].chunk(2))):
+                rows[:, columns] = moved[i::3]
+            self.state[-2:, columns] = weights
