@@ -1,5 +1,8 @@
 """Pick Subject: an editor shows the footage and takes clicks, then turns back to what it was."""
 
+# mypy takes benchmarks/gpu.py for Blender's gpu module.
+# mypy: disable-error-code="attr-defined"
+
 from typing import Any, ClassVar
 
 import bpy

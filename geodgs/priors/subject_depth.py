@@ -98,7 +98,10 @@ def _ground(mask: np.ndarray, xy: np.ndarray, still: Grid) -> tuple[np.ndarray, 
     count, labels = cv2.connectedComponents(grown)
     ys, xs = np.nonzero(mask > 127)
     under, bodies = np.full((count, 2), np.nan), labels[ys, xs]
-    under[bodies] = np.c_[xs, ys] + [0.5, 1.5]  # rows rise, so the lowest pixel is written last
+    under[bodies.astype(int)] = np.c_[xs, ys] + [
+        0.5,
+        1.5,
+    ]  # rows rise, so the lowest pixel is written last
     under[under[:, 1] > len(mask) - np.max(still.step)] = np.nan
     body = labels[*xy[:, ::-1].astype(int).clip(0, np.subtract(mask.shape, 1)).T]
     return body, under[body]

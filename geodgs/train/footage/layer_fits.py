@@ -68,7 +68,9 @@ class LayerFit:
 
     def start_refit(self) -> None:
         rates = np.repeat([self.config.scale_rate, 0.1, self.config.colour_rate], REFIT_ROWS)
-        self.adams["refit"] = SparseAdam(self.layer.refit, rates.tolist(), self.layer.pixel_size)
+        self.adams["refit"] = SparseAdam(
+            self.layer.get_buffer("refit"), rates.tolist(), self.layer.pixel_size
+        )
 
     def step(self, share_of_rate: float) -> None:
         for adam in self.adams.values():

@@ -148,7 +148,9 @@ class FootageTrainer:
     @torch.no_grad()
     def _draw(self, sample: Sample, view: View, target: Target) -> Rendering | None:
         splats, _ = self._splats(sample, _ORDER)
-        return splats and rasterize(splats, view, self.config.look(target), depth=True)
+        if splats is None:
+            return None
+        return rasterize(splats, view, self.config.look(target), depth=True)
 
     def _add_others(self) -> None:
         if self._is_capped or self.config.motion == "none":
@@ -188,7 +190,7 @@ class FootageTrainer:
         return 0 * sample.rgba if rendering is None else rendering.rgba
 
     def _state(self) -> dict[str, Tensor]:
-        parts = {**self.fits, "corrections": self._corrections}
+        parts: dict[str, LayerFit | CorrectionFit] = {**self.fits, "corrections": self._corrections}
         state = {f"{n}/{k}": v for n, part in parts.items() for k, v in part.tensors().items()}
         return state | {"is_capped": self._is_capped}
 
