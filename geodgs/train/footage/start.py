@@ -1,20 +1,23 @@
 """A video's first model, and the other movers that join it once its errors show."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter1d, minimum_filter1d
 from torch import Tensor
 
 from geodgs.errors import GeodgsError
+from geodgs.geometry.camera import Camera
 from geodgs.io.cache import Arrays
 from geodgs.limits import require_within
 from geodgs.model.footage import FootageModel, harmonic_rows
 from geodgs.priors import Priors
 from geodgs.priors.depth import empty_map
-from geodgs.priors.grids import filled, resized
+from geodgs.priors.grids import Grid, filled, resized
+from geodgs.priors.layers import Layer
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.births import Births
 from geodgs.train.footage.seeds import static_seeds
@@ -22,6 +25,8 @@ from geodgs.train.picture_store import PictureStore
 
 _SUBJECT_LOGIT, _OTHERS_LOGIT = 1.0, -1.0
 _ERROR_BLUR = 3  # px
+_HIDING_SHARE = 0.12  # of the points behind its mask may stay in front, as grass at its feet does
+_MOST_POINTS = 100_000
 _IN_FRONT = 0.98  # of the static layer's depth
 
 
@@ -29,15 +34,35 @@ def _tensors(arrays: Arrays) -> dict[str, Tensor]:
     return {name: torch.from_numpy(rows) for name, rows in arrays.items()}
 
 
+def in_front_of(
+    points: np.ndarray, subject: Layer, cameras: Sequence[Camera], masks: Sequence[np.ndarray]
+) -> Layer:
+    """The subject, brought as much nearer as it takes for static `points` not to hide it.
+
+    A mask shows that it is visible, and in a blurred stretch the background's depth is far off.
+    """
+    points, logs = points[:: len(points) // _MOST_POINTS + 1], np.zeros(len(cameras))
+    for i, camera in enumerate(cameras):
+        xy, z = camera.project(points)
+        xy, z = (rows[camera.sees(xy, z)] for rows in (xy, z))
+        inside = Grid(masks[i]).at(xy) > 200
+        ratios = z[inside] / subject.depths[i].at(xy[inside])
+        if len(ratios := ratios[np.isfinite(ratios)]) >= 8:
+            logs[i] = np.log(np.clip(_IN_FRONT * np.quantile(ratios, _HIDING_SHARE), 0.2, 1))
+    factors = np.exp(gaussian_filter1d(minimum_filter1d(logs, 9), 2, mode="nearest"))
+    pairs = zip(subject.depths, factors.tolist(), strict=True)
+    return replace(subject, depths=[replace(grid, values=grid.values * k) for grid, k in pairs])
+
+
 def first_model(config: TrainConfig, priors: Priors, pictures: PictureStore) -> FootageModel:
     model, layers = FootageModel(config), priors.layers
+    rng, frames = np.random.default_rng(config.seed), (priors.cameras, pictures.pixels)
+    still = static_seeds(*frames, layers, config.background_pixels, rng, priors.report)
     if layers.subject and config.motion != "none":
-        given = config, priors.cameras, pictures.pixels, layers.subject
-        births = Births(*given, config.subject_pixels, _SUBJECT_LOGIT)
+        layer = in_front_of(still["table"][:3].T, layers.subject, priors.cameras, layers.masks)
+        births = Births(config, *frames, layer, config.subject_pixels, _SUBJECT_LOGIT)
         if subject := births.all(lambda i: births.in_mask(i, layers.masks[i]), priors.report):
             model.add_layer("subject", _tensors(subject))
-    rng, given_pixels = np.random.default_rng(config.seed), (priors.cameras, pictures.pixels)
-    still = static_seeds(*given_pixels, layers, config.background_pixels, rng, priors.report)
     still["table"] = np.pad(still["table"], ((0, harmonic_rows(config)), (0, 0)))
     model.add_layer("static", _tensors(still))
     if not len(model):
