@@ -67,9 +67,13 @@ def main() -> None:
     chosen = np.unique((np.arange(arguments.frames) + 0.5) * len(frames) // arguments.frames)
     run.frames = [middle_of(frames[int(i)], arguments.window) for i in chosen]
     with tempfile.TemporaryDirectory() as scratch:
-        bake(run, Path(scratch, "bake"), file_format="usd")
+        # A bake keeps its length in time, so it has other frames between the chosen ones.
+        times = np.array(
+            [f.time for f in bake(run, Path(scratch, "bake"), file_format="usd").frames]
+        )
+        indices = [int(np.abs(times - frame.time).argmin()) for frame in run.frames]
         blender = Blender.install(find_blender_python(arguments.blender), Path(scratch, "blender"))
-        views = [(index, None) for index in range(len(chosen)) for _ in range(2)]
+        views = [(index, None) for index in indices for _ in range(2)]
         images = blender.render_bake(Path(scratch, "bake"), views, arguments.samples // 2)
 
     print("| Frame | Ours, dB | Cycles | Converged | Against ours | Misalignment, px | At worst |")
