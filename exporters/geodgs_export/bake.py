@@ -19,11 +19,12 @@ from geodgs.progress import Progress, Reporter
 from geodgs.render.looks import Target
 from geodgs.run.playback import Run
 from geodgs_export import axes
+from geodgs_export.edits import Editor, Edits
 from geodgs_export.folder import claim
 from geodgs_export.formats import DEFAULT_FORMAT, FORMATS, Layering, Up
 from geodgs_export.formats.writer import Contents
 from geodgs_export.harmonics import with_degree
-from geodgs_export.layers import divide
+from geodgs_export.layers import Counts, divide
 from geodgs_export.manifest import Axes, BakedFrame, Manifest, RunName
 from geodgs_export.timeline import Timeline
 
@@ -39,19 +40,28 @@ class _Options(Record):
 
 
 class _BakedSplats:
-    """A run's splats in the bake's axes and degree. What is constant is converted only once."""
+    """A run's splats, edited, in the bake's axes and degree. What is constant is converted once."""
 
-    def __init__(self, run: Run, target: Target, up: Up, sh_degree: int | None) -> None:
+    def __init__(
+        self, run: Run, target: Target, up: Up, sh_degree: int | None, edits: Edits | None
+    ) -> None:
         self._run, self._target, self._up = run, target, up
         # Of the whole run, so that every range gets the same files.
-        middle = run.splats(run.frames[len(run.frames) // 2].time, target)
+        time = run.frames[len(run.frames) // 2].time
+        self._editor = edits and Editor(edits, run, run.splats(time, target), time)
+        self.counts: Counts = self._editor or run
+        middle = self._edited(time)
         if sh_degree is not None:
             middle = with_degree(middle, sh_degree, [frame.camera for frame in run.frames])
         self.middle = axes.turn_colours(axes.turn_geometry(middle, up), up)
 
+    def _edited(self, time: float) -> Splats:
+        splats = self._run.splats(time, self._target)
+        return self._editor.apply(splats, time) if self._editor else splats
+
     def at(self, time: float) -> Splats:
-        splats = axes.turn_geometry(self._run.splats(time, self._target), self._up)
-        sh_dc, slots = self.middle.sh_dc, self._run.moving_count
+        splats = axes.turn_geometry(self._edited(time), self._up)
+        sh_dc, slots = self.middle.sh_dc, self.counts.moving_count
         if self._run.has_lifespans:  # slots have no higher terms, so no degree alters their colour
             sh_dc = torch.cat([splats.sh_dc[:, :slots], sh_dc[:, slots:]], 1)
         return replace(splats, sh_dc=sh_dc, sh_rest=self.middle.sh_rest)
@@ -68,6 +78,7 @@ def bake(
     sh_degree: int | None = None,
     fps: float | None = None,
     speed: float | None = None,
+    edits: str | PathLike[str] | None = None,
     plate: bool = False,
     proxy: bool = False,
     overwrite: bool = False,
@@ -85,15 +96,16 @@ def bake(
     # Viewers expect COLMAP's axes, whatever a format's specification says.
     up = "-Y" if target == "viewer" else kind.blender_up
     look = run.record.model.look(target)
-    splats, turn = _BakedSplats(run, target, up, sh_degree), axes.FROM_Z_UP[up]
+    changes = None if edits is None else Edits.read(Path(edits))
+    splats, turn = _BakedSplats(run, target, up, sh_degree, changes), axes.FROM_Z_UP[up]
     middle, layering = splats.middle, layers or kind.layering
 
-    parts = divide(layering, run, len(middle))
+    parts = divide(layering, splats.counts, len(middle))
     writers = [kind.new_writer(Contents(parts, middle, look, sh_degree is not None))]
     if proxy:
         from geodgs_export.proxy.meshes import proxy_writer
 
-        solids = divide("split" if layering == "merged" else layering, run, len(middle))
+        solids = divide("split" if layering == "merged" else layering, splats.counts, len(middle))
         writers.append(proxy_writer(run, solids, middle, turn, report))
     if plate:
         from geodgs_export.plate import plate_writer
@@ -108,6 +120,7 @@ def bake(
         blending=look.blending,
         screen_filter=look.screen_filter,
         sh_degree=middle.sh_degree,
+        edits=changes.digest() if changes else None,
         frames=[
             BakedFrame(
                 index=index,

@@ -64,6 +64,9 @@ def export(
     ] = None,
     fps: Annotated[float | None, Option(help="Resample the motion at this frame rate.")] = None,
     speed: Annotated[float | None, Option(help="0.25 is slow motion, four times as long.")] = None,
+    edits: Annotated[
+        Path | None, Option(help="A file of splats to erase and of grades, as Blender writes it.")
+    ] = None,
     plate: Annotated[
         bool, Option("--plate", help="Add the undistorted footage, and a map of the lens.")
     ] = False,
@@ -102,6 +105,7 @@ def export(
                 sh_degree=sh_degree,
                 fps=fps,
                 speed=speed,
+                edits=edits,
                 plate=plate,
                 proxy=proxy,
                 overwrite=overwrite,

@@ -1,9 +1,9 @@
 """Dividing a run's splats into a bake's layers."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from geodgs.errors import GeodgsError
-from geodgs.run.playback import Run
 from geodgs_export.formats import Layering
 from geodgs_export.manifest import Layer
 
@@ -24,21 +24,43 @@ class Part:
         return Layer(name=self.name, count=self.count, files=files, lifespans=self.has_lifespans)
 
 
-def divide(layering: Layering, run: Run, count: int) -> list[Part]:
-    def first(name: str, size: int) -> Part:
-        moving = min(size, run.moving_count)
-        return Part(name, slice(0, size), True, moving, run.has_lifespans and moving > 0)
+class Counts(Protocol):
+    """A run's, or what edits have left of them."""
 
-    choices = {
-        "merged": [first("splats", count)],
-        "split": [
-            first("moving", run.moving_count),
-            Part("static", slice(run.moving_count, count), moves=False),
-        ],
-        "subject": [first("subject", run.subject_count)],
+    @property
+    def moving_count(self) -> int: ...
+
+    @property
+    def subject_count(self) -> int: ...
+
+    @property
+    def has_lifespans(self) -> bool: ...
+
+
+def layer_rows(counts: Counts, count: int) -> dict[str, slice]:
+    """Of every layer that a bake can have."""
+    return {
+        "splats": slice(0, count),
+        "moving": slice(0, counts.moving_count),
+        "static": slice(counts.moving_count, count),
+        "subject": slice(0, counts.subject_count),
     }
-    if layering not in choices:
+
+
+def divide(layering: Layering, counts: Counts, count: int) -> list[Part]:
+    def part(name: str) -> Part:
+        rows = layer_rows(counts, count)[name]
+        if name == "static":
+            return Part(name, rows, moves=False)
+        moving = min(rows.stop, counts.moving_count)
+        return Part(name, rows, True, moving, counts.has_lifespans and moving > 0)
+
+    names = {"merged": ["splats"], "split": ["moving", "static"], "subject": ["subject"]}
+    if layering not in names:
         raise GeodgsError(f"there are no layers {layering!r}: choose merged, split or subject")
-    if parts := [part for part in choices[layering] if part.count]:
+    if parts := [part for part in map(part, names[layering]) if part.count]:
         return parts
-    raise GeodgsError("nothing moves in this run, so it has no subject: use --layers merged")
+    raise GeodgsError(
+        "nothing moves in this run, or all of it is erased, so it has no subject: "
+        "use --layers merged"
+    )

@@ -16,6 +16,8 @@ from geodgs_export.formats import FORMATS, Up
 _SUFFIXES = "|".join(["png", *(kind.suffix for kind in FORMATS.values())])
 # One file, or one for each frame. Strict, because --overwrite deletes what a manifest names.
 Files = Annotated[str, Field(pattern=rf"^([\w-]+/)?[\w-]+({NUMBER})?\.({_SUFFIXES})$")]
+# A key that the first version lacks is written only where it is used.
+_NEWER: Any = Field(None, exclude_if=lambda value: value is None)
 
 
 class RunName(Record):
@@ -65,6 +67,7 @@ class Manifest(Document):
     blending: Literal["linear", "srgb"]
     screen_filter: ScreenFilter
     sh_degree: int
+    edits: str | None = _NEWER  # a digest of them
     layers: list[Layer]
     usd: Files | None = None
     plate: Files | None = None
@@ -74,8 +77,8 @@ class Manifest(Document):
 
     def write(self, path: Path) -> None:
         """As the earliest version that can hold it, which the most programs read."""
-        has_lifespans = any(layer.lifespans for layer in self.layers)
-        Document.write(self if has_lifespans else _FirstVersion(**dict(self)), path)
+        is_newer = self.edits or any(layer.lifespans for layer in self.layers)
+        Document.write(self if is_newer else _FirstVersion(**dict(self)), path)
 
     def _groups(self) -> list[Files]:
         optional = self.usd, self.plate, self.lens.map if self.lens else None

@@ -174,7 +174,7 @@ class UsdWriter:
             splats, layer = contents.middle[part.rows], part.layer(f"{part.name}.ply")
             layers.append(layer.replace(motion_prim=_motion_prim(part)) if part.moves else layer)
             encoders[layer.files] = part, PlyEncoder(splats)
-            is_all_slots = part.has_lifespans and part.moving_count == part.count
+            is_all_slots = part.has_lifespans and not splats.sh_rest.any()
             if is_all_slots and not contents.is_degree_chosen:  # or each frame would hold the zeros
                 splats = replace(splats, sh_rest=splats.sh_rest[:0])
             self._parts.append((part, splats))
