@@ -50,7 +50,7 @@ class ColourSam:
     def __init__(self, folder, device):
         pass
 
-    def encode(self, rgb):
+    def encode(self, rgb, side=None):
         ColourSam.encoded += 1
         pixels = cv2.resize(rgb, (112, 112)).astype(np.float32)
         return (pixels - np.median(pixels, -1, keepdims=True) - 55) / 7
@@ -59,7 +59,10 @@ class ColourSam:
         logits = features[..., colours].max(-1, initial=-8)
         return Outline(logits, 0.9, float(logits.max()), np.float32(np.isin(range(3), colours)))
 
-    def prompt(self, features, points):
+    def prompt(self, features, *prompts):
+        return [outline for points in prompts for outline in self._prompt(features, points)]
+
+    def _prompt(self, features, points):
         cells = [(min(int(y * 112), 111), min(int(x * 112), 111)) for x, y, _ in points]
         if points[0][2] == TOP_LEFT:
             (top, left), (bottom, right) = cells[:2]
@@ -68,7 +71,9 @@ class ColourSam:
         under = {INSIDE: set(), OUTSIDE: set()}
         for cell, point in zip(cells, points, strict=True):
             under[point[2]] |= {*np.flatnonzero(features[cell] > 0)}
-        return [self._outline(features, [*under[INSIDE] - under[OUTSIDE]])]
+        return [self._outline(features, [*under[INSIDE] - under[OUTSIDE]])] * (
+            3 if len(points) == 1 else 1
+        )
 
     def memorise(self, features, logits, token):
         seen = (features[logits > 0] > 0).sum(0)

@@ -13,7 +13,6 @@ import numpy as np
 
 from geodgs.priors.masks.between import neighbours
 from geodgs.priors.masks.proposals import (
-    completed,
     is_shadow,
     moving_patches,
     patches_beside,
@@ -25,6 +24,7 @@ from geodgs.priors.masks.sam import Sam
 from geodgs.priors.masks.sighting import SURE, Sighting
 from geodgs.priors.masks.take import Take, pixel_grid, sample, scaled
 from geodgs.priors.masks.tracking import Track, Tracker
+from geodgs.priors.masks.wholes import completed
 
 Evidence = Mapping[int, np.ndarray]  # maps of motion, for every few frames
 _FRAMES_PER_PROPOSAL = 14
@@ -109,13 +109,15 @@ class Chooser:
 
     def _whole_first(self, proposals: list[Sighting]) -> list[Sighting]:
         """Where a head and an arm move apart, SAM sees their body in some frames and not others."""
+        best, sureness = None, 0.0
         for part in proposals[:_TRIES_AT_A_WHOLE]:
             whole, moving = self._completed(part)
-            if any(share_inside(patch, whole.mask(self._take.size)) > 0.3 for patch in moving):
-                return sorted(proposals, key=lambda other: other is not part)
-            if not moving:
+            joins = any(share_inside(patch, whole.mask(self._take.size)) > 0.3 for patch in moving)
+            if joins and whole.quality > sureness:
+                best, sureness = part, whole.quality
+            if sureness > 0.9 or not (moving or best):
                 break
-        return proposals
+        return sorted(proposals, key=lambda other: other is not best)
 
     def _left_over(self, tracks: Sequence[Track]) -> Iterator[Sighting]:
         """Proposals for the motion that the tracks miss, in the worst frame of each stretch."""
@@ -152,7 +154,7 @@ class Chooser:
         logits = seen.logits
         for track in present:
             if other := track.get(seen.frame):
-                logits = np.minimum(logits, -other.logits_in(seen.crop, size))
+                logits = np.minimum(logits, -other.logits_in(seen.crop, size, logits.shape))
         near = scaled(grown(new, 0.02).astype(np.float32), size)[seen.crop.slices]
         logits = np.where(scaled(near, logits.shape) > 0.5, logits, -SURE)
         return Sighting.of(seen.frame, seen.crop, logits, seen.token, seen.quality)

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from geodgs.priors.masks.between import union_at
-from geodgs.priors.masks.proposals import completed
 from geodgs.priors.masks.regions import Box, crop_around, iou, share_inside
 from geodgs.priors.masks.sam import INSIDE, OUTSIDE, Sam
 from geodgs.priors.masks.sighting import Sighting
 from geodgs.priors.masks.take import Take
 from geodgs.priors.masks.tracking import Track, Tracker
+from geodgs.priors.masks.wholes import completed
 
 _NEARLY_AS_GOOD = 0.15  # in SAM's estimate of IoU
 _SCENERY = 0.6  # of the picture

@@ -6,7 +6,6 @@ import numpy as np
 
 from geodgs.priors.masks.motion import centrality
 from geodgs.priors.masks.regions import (
-    Box,
     bounds,
     crop_around,
     grown,
@@ -22,9 +21,6 @@ from geodgs.priors.masks.take import Take, scaled
 _LEAST_AREA = 0.001  # of the picture
 _POINTS = 7
 _LEAST_QUALITY = 0.5
-_SURE_OF_WHOLE = 0.68
-_JOINING = 0.15
-_REACHES = (0.3, 0.7), (0.5, 1.6)  # of boxes past a part: to both sides, and one way
 _BREAK_EVEN = 0.35  # the evidence at which a pixel is as well left out
 
 
@@ -107,7 +103,7 @@ def propose(
     crop = crop_around(grown(patch, 0.03))
     picture = take.picture(frame)[crop.slices]
     features = sam.encode(picture)
-    outlines = [o for points in _prompts(patch[crop.slices]) for o in sam.prompt(features, points)]
+    outlines = sam.prompt(features, *_prompts(patch[crop.slices]))
     grid = outlines[0].logits.shape
     local = scaled(scaled(evidence, take.size)[crop.slices], grid)
     outlines = [outline for outline in outlines if outline.quality > _LEAST_QUALITY]
@@ -123,62 +119,7 @@ def propose(
     return Sighting.of(frame, crop, logits, chosen[0].token, float(fit * quality))
 
 
-def _boxed(sam: Sam, take: Take, frame: int, mask: np.ndarray) -> tuple[Outline, Box]:
-    """The one object that fills a mask's box, seen from close by."""
-    crop = crop_around(mask)
-    features = sam.encode(take.picture(frame)[crop.slices])
-    return sam.prompt(features, box_prompt(mask[crop.slices]))[0], crop
-
-
 def patches_beside(evidence: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
     """The moving patches that a mask leaves out, at the mask's size."""
     patches = (scaled_mask(patch, mask.shape[::-1]) for patch in _patches(evidence))
     return [patch for patch in patches if share_inside(patch, mask) < 0.1]
-
-
-def completed(sam: Sam, take: Take, part: Sighting, moving: Sequence[np.ndarray] = ()) -> Sighting:
-    """With the rest of the object: an arm may be all that moves, but the subject is the body.
-
-    SAM need be less sure of a whole that also holds one of the other `moving` patches.
-    """
-    mask = part.mask(take.size)
-    crop = crop_around(mask, least=(5 * max(bounds(mask)[2:]),) * 2)
-    features = sam.encode(take.picture(part.frame)[crop.slices])
-    known = scaled_mask(mask[crop.slices], part.logits.shape)
-    if not known.any():
-        return part
-
-    def surest(prompts: list[list[Point]], count: int) -> list[Outline]:
-        outlines = [outline for points in prompts for outline in sam.prompt(features, points)]
-        outlines.sort(key=lambda outline: -outline.sureness)
-        return [outline for outline in outlines if _is_more(outline.logits > 0, known)][:count]
-
-    def joined(outline: Outline) -> np.ndarray:
-        return pieces((outline.logits > 0) | known)[0]
-
-    inside = [(x, y, INSIDE) for x, y in spread_points(known, 2)]
-    beside = [(x, y, INSIDE) for x, y in spread_points(grown(known, 0.08) & ~known, 6)]
-    reaches = [np.roll([a, 0, a, b], turn).tolist() for a, b in _REACHES for turn in range(4)]
-    boxes = [box_prompt(known, reach) + inside[:1] for reach in reaches]
-    guesses = surest([*([point] for point in inside + beside), *boxes], 4)
-    # Led by a point, SAM joins anything to the part. From a box alone it finds only true objects.
-    best, sureness = part, _SURE_OF_WHOLE
-    for guess in surest([box_prompt(joined(guess)) for guess in guesses], 2):
-        rough = np.zeros_like(mask)
-        rough[crop.slices] = scaled_mask(joined(guess), crop[2:])
-        outline, close = _boxed(sam, take, part.frame, rough)
-        logits = part.logits_in(close, take.size)
-        whole = Sighting.of(
-            part.frame, close, np.maximum(outline.logits, logits), outline.token, part.quality
-        )
-        joins = any(share_inside(patch, whole.mask(take.size)) > 0.3 for patch in moving)
-        either = max(guess.sureness, outline.sureness) + _JOINING * joins
-        if either > sureness and _is_more(outline.logits > 0, logits > 0):
-            best, sureness = whole, either
-    return best
-
-
-def _is_more(whole: np.ndarray, part: np.ndarray) -> bool:
-    """Whether it holds the part and more, and is not scenery that runs out of the picture."""
-    rim = np.mean([whole[0], whole[-1], whole[:, 0], whole[:, -1]])
-    return bool(whole.sum() > 1.3 * part.sum() and share_inside(part, whole) > 0.6 and rim < 0.15)

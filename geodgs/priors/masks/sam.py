@@ -6,6 +6,8 @@ networks on pictures and memories that the caller chooses, so it can crop, and f
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from geodgs.errors import GeodgsError
+from geodgs.priors.masks.attention import attend, memory_attention, rotations, window_attention
 
 SIDE = 448  # the smallest that the encoder's attention windows tile without padding, but for 224
+FINE_SIDE = 672  # the next, which shows spokes and fingers and takes three times as long
 OUTSIDE, INSIDE, TOP_LEFT, BOTTOM_RIGHT, _PADDING = 0, 1, 2, 3, -1  # SAM's labels for points
 Point = tuple[float, float, int]  # x and y as shares of the picture, and a label
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
@@ -27,12 +31,11 @@ _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.
 class Features:
     fine: list[Tensor]  # at strides 4 and 8
     coarse: Tensor  # (1, 256, h, w) at stride 16
-    positions: Tensor
 
 
 @dataclass(frozen=True)
 class Outline:
-    logits: np.ndarray  # (SIDE / 4, SIDE / 4), positive on the object
+    logits: np.ndarray  # a quarter of the encoded size, positive on the object
     quality: float  # the IoU that SAM expects of it
     presence: float  # a logit: is the object in the picture at all?
     token: np.ndarray
@@ -48,9 +51,9 @@ class Outline:
 class Memory:
     """What an object looked like in one picture."""
 
-    features: Tensor  # (h * w, 1, 64)
+    features: Tensor  # (h * w, 64)
     positions: Tensor
-    pointer: Tensor  # (4, 1, 64)
+    pointer: Tensor  # (4, 64)
 
 
 def _has_bfloat16(device: torch.device) -> bool:
@@ -60,15 +63,11 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 
 def _as_tokens(maps: Tensor) -> Tensor:
-    return maps.flatten(2).permute(2, 0, 1)
+    return maps[0].flatten(1).T
 
 
-def _attend(
-    _: object, query: Tensor, key: Tensor, value: Tensor, scaling: float, **__: object
-) -> tuple[Tensor, None]:
-    """With so few tokens this is quicker on a processor than torch's fused attention."""
-    weights = ((query * scaling) @ key.transpose(2, 3)).softmax(-1)
-    return (weights @ value).transpose(1, 2), None
+def _attend(_: object, *tensors: Tensor, **__: object) -> tuple[Tensor, None]:
+    return attend(*tensors[:3]).transpose(1, 2), None
 
 
 class Sam:
@@ -86,8 +85,6 @@ class Sam:
             config: Any = Sam2VideoConfig.from_pretrained(folder)
             if config.architectures != [Sam2VideoModel.__name__]:
                 raise ValueError(f"it is a {config.architectures}")
-            config.image_size = config.prompt_encoder_config.image_size = SIDE
-            config.memory_attention_rope_feat_sizes = [SIDE // 16] * 2
             loaded: Any = Sam2VideoModel.from_pretrained(
                 folder,
                 config=config,
@@ -101,26 +98,41 @@ class Sam:
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             raise GeodgsError(f"{folder} does not hold SAM 2.1 for video: {error}") from error
         self._model = model.to(device).requires_grad_(False)
-        self._grid = self._model.get_image_wide_positional_embeddings()
+        self._codes = cache(self._position_codes)
+        backbone = model.vision_encoder.backbone
+        backbone._get_pos_embed = cache(backbone._get_pos_embed)
+        for block in backbone.blocks:
+            block.attn.forward = partial(window_attention, block.attn)
+
+    def _position_codes(self, cells: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Of a square of cells: for the decoder, and to add to and to turn what is recalled."""
+        centres = (torch.arange(cells, device=self._device) + 0.5) / cells
+        xy = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), -1)
+        grid = self._model.shared_image_embedding(xy).permute(2, 0, 1)[None].to(self._dtype)
+        sines = self._model.vision_encoder.neck.position_encoding(
+            grid.shape, grid.device, grid.dtype
+        )
+        return grid, 0.1 * sines.to(grid.dtype), rotations(cells, grid.shape[1], self._device)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device, self._dtype)
 
-    def encode(self, rgb: np.ndarray) -> Features:
+    def encode(self, rgb: np.ndarray, side: int = SIDE) -> Features:
         """Of a uint8 picture of any shape, which is stretched to a square."""
-        how = cv2.INTER_AREA if min(rgb.shape[:2]) > SIDE else cv2.INTER_CUBIC
-        pixels = cv2.resize(rgb, (SIDE, SIDE), interpolation=how) / np.float32(255)
+        how = cv2.INTER_AREA if min(rgb.shape[:2]) > side else cv2.INTER_CUBIC
+        pixels = cv2.resize(rgb, (side, side), interpolation=how) / np.float32(255)
         image = self._tensor((pixels - _MEAN) / _DEVIATION).permute(2, 0, 1)[None]
         found = self._model.vision_encoder(image)
         finest, fine, coarse = found.fpn_hidden_states
         decoder = self._model.mask_decoder
         fine = [decoder.conv_s0(finest), decoder.conv_s1(fine)]
-        return Features(fine, coarse, found.fpn_position_encoding[-1])
+        return Features(fine, coarse)
 
-    def prompt(self, features: Features, points: Sequence[Point]) -> list[Outline]:
-        """What the points mean. A lone one has three readings: a sleeve, a coat, its wearer."""
+    def prompt(self, features: Features, *prompts: Sequence[Point]) -> list[Outline]:
+        """What the prompts mean. A lone point has three readings: a sleeve, a coat, its wearer."""
         coarse = features.coarse + self._model.no_memory_embedding.view(1, -1, 1, 1)
-        return self._decode(features, coarse, points)
+        batches = (list(batch) for _, batch in groupby(prompts, len))
+        return [outline for batch in batches for outline in self._decode(features, coarse, batch)]
 
     def recall(
         self, features: Features, anchors: Sequence[Memory], recent: Sequence[Memory]
@@ -132,39 +144,50 @@ class Sam:
         memories = [*anchors, *recent]
         ages = [0] * len(anchors) + list(range(len(recent), 0, -1))  # an anchor has no age
         by_age = model.memory_temporal_positional_encoding
-        positions = [m.positions + by_age[age - 1] for m, age in zip(memories, ages, strict=True)]
+        positions = [
+            m.positions + by_age[age - 1, 0] for m, age in zip(memories, ages, strict=True)
+        ]
         lags = torch.tensor([age or len(recent) + 1 for age in ages], device=self._device)
         lags = lags / (model.config.max_object_pointers_in_encoder - 1)
         lags = get_1d_sine_pe(lags, model.hidden_dim).to(self._dtype)
         lags = model.temporal_positional_encoding_projection_layer(lags)
         pointers = torch.cat([memory.pointer for memory in memories])
-        lags = lags.repeat_interleave(len(pointers) // len(memories), 0)[:, None]
-        attended = model.memory_attention(
-            _as_tokens(features.coarse),
-            torch.cat([*(memory.features for memory in memories), pointers]),
-            _as_tokens(features.positions),
-            torch.cat([*positions, lags]),
-            len(pointers),
-        )
-        coarse = attended.reshape(-1, model.hidden_dim).T.reshape(features.coarse.shape)
-        return self._decode(features, coarse, [(0, 0, _PADDING)])
+        lags = lags.repeat_interleave(len(pointers) // len(memories), 0)
+        values = torch.cat([*(memory.features for memory in memories), pointers])
+        keys = values + torch.cat([*positions, lags])
+        _, sines, turns = self._codes(features.coarse.shape[-1])
+        unturned = turns[:1].expand(len(pointers), -1)
+        key_turns = torch.cat([*[turns] * len(memories), unturned])
+        tokens = _as_tokens(features.coarse + sines).contiguous()
+        tokens = memory_attention(model.memory_attention, tokens, turns, keys, key_turns, values)
+        return self._decode(features, tokens.T.reshape(features.coarse.shape), [[(0, 0, _PADDING)]])
 
-    def _decode(self, features: Features, coarse: Tensor, points: Sequence[Point]) -> list[Outline]:
-        given = torch.tensor(points, dtype=torch.float32, device=self._device)[None, None]
-        xy, labels = given[..., :2] * SIDE - 0.5, given[..., 2].int()
+    def _decode(
+        self, features: Features, coarse: Tensor, prompts: Sequence[Sequence[Point]]
+    ) -> list[Outline]:
+        """Of prompts that have the same number of points."""
+        given = torch.tensor(prompts, dtype=torch.float32, device=self._device)[None]
+        xy, labels = given[..., :2] * self._model.config.image_size - 0.5, given[..., 2].int()
         sparse, dense = self._model.prompt_encoder(xy, labels, None, None)
-        masks, qualities, tokens, presence = self._model.mask_decoder(
-            coarse, self._grid, sparse.to(self._dtype), dense, len(points) == 1, features.fine
+        grid = self._codes(coarse.shape[-1])[0]
+        *found, presence = self._model.mask_decoder(
+            coarse,
+            grid,
+            sparse.to(self._dtype),
+            dense[..., :1, :1],
+            len(prompts[0]) == 1,
+            features.fine,
         )
-        arrays = (each[0, 0].float().cpu().numpy() for each in (masks, qualities, tokens))
-        readings = zip(*arrays, strict=True)
-        return [Outline(m, float(q), float(presence), token) for m, q, token in readings]
+        found.append(presence.expand_as(found[1]))
+        arrays = (each[0].flatten(0, 1).float().cpu().numpy() for each in found)
+        return [Outline(m, float(q), float(p), t) for m, q, t, p in zip(*arrays, strict=True)]
 
     def memorise(self, features: Features, logits: np.ndarray, token: np.ndarray) -> Memory:
         model = self._model
-        mask = functional.interpolate(self._tensor(logits)[None, None], SIDE, mode="bilinear")
+        side = 16 * features.coarse.shape[-1]
+        mask = functional.interpolate(self._tensor(logits)[None, None], side, mode="bilinear")
         mask = mask.sigmoid() * model.config.sigmoid_scale_for_mem_enc
         mask += model.config.sigmoid_bias_for_mem_enc
         encoded, positions = model.memory_encoder(features.coarse, mask)
-        pointer = model.object_pointer_proj(self._tensor(token)).view(-1, 1, model.mem_dim)
+        pointer = model.object_pointer_proj(self._tensor(token)).view(-1, model.mem_dim)
         return Memory(_as_tokens(encoded), _as_tokens(positions), pointer)

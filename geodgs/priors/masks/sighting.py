@@ -41,9 +41,9 @@ class Sighting:
         whole[self.crop.slices] = scaled(self.logits, self.crop[2:])
         return whole
 
-    def logits_in(self, crop: Box, size: tuple[int, int]) -> np.ndarray:
+    def logits_in(self, crop: Box, size: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
         """A square map of another crop."""
-        return scaled(self.whole_logits(size)[crop.slices], self.logits.shape)
+        return scaled(self.whole_logits(size)[crop.slices], (shape[1], shape[0]))
 
     def mask(self, size: tuple[int, int]) -> np.ndarray:
         return self.whole_logits(size) > 0
