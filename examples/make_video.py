@@ -7,6 +7,7 @@ The truth is in the Blender scene's frame, in metres with Z up. NNNN is the vide
     cameras.json            the filming camera in every frame, as a geodgs-cameras file
     depth_NNNN.png          its depth along the optical axis: 16-bit grey, in millimetres
     mask_NNNN.png           white on the robot, without its plinth
+    empty_NNNN.webp         its picture without the robot and its plinth, in three of the frames
     second_cameras.json     a camera that stands 15 degrees above the path, in ten of the frames
     second_NNNN.webp        its picture
     second_depth_NNNN.png   its depth
@@ -77,6 +78,7 @@ def build_scene() -> bpy.types.Scene:
     scene = toy.build_scene()
     for part in scene.objects:
         part.pass_index = part.parent is not None or part.location.z > -0.9  # above the plinth
+        part["is_toy"] = part.type == "MESH"
     build_yard()
     scene.camera.data.angle_x = 2 * math.atan(WIDTH / 2 / FOCAL_PX)
     scene.render.resolution_x, scene.render.resolution_y = WIDTH, HEIGHT
@@ -113,8 +115,14 @@ def write_cameras(path: Path, frames: Iterable[int], raised_degrees: float) -> N
     path.write_text(json.dumps(header | lens | {"frames": entries, "points": []}) + "\n", "utf-8")
 
 
-def render_stills(scene: bpy.types.Scene, folder: Path, name: str, raised_degrees: float) -> None:
-    for frame in TRUTH_FRAMES:
+def render_stills(
+    scene: bpy.types.Scene,
+    folder: Path,
+    name: str,
+    raised_degrees: float,
+    frames: range = TRUTH_FRAMES,
+) -> None:
+    for frame in frames:
         scene.frame_set(frame)
         scene.camera.matrix_world = hand_held(frame, raised_degrees)
         scene.render.filepath = str(folder / f"{name}_{frame:04d}")
@@ -149,12 +157,22 @@ def show_only(node_type: str, output: str, gain: float) -> None:
     bpy.context.view_layer.material_override = material
 
 
+def render_empty(scene: bpy.types.Scene, folder: Path) -> None:
+    parts = [part for part in scene.objects if part.get("is_toy")]
+    for part in parts:
+        part.hide_render = True
+    render_stills(scene, folder, "empty", 0, TRUTH_FRAMES[1::3])
+    for part in parts:
+        part.hide_render = False
+
+
 def render_truth(scene: bpy.types.Scene, folder: Path) -> None:
     write_cameras(folder / "cameras.json", FRAMES, 0)
     write_cameras(folder / "second_cameras.json", TRUTH_FRAMES, OFF_PATH_DEGREES)
     image = scene.render.image_settings
     image.file_format, image.color_mode, image.quality = "WEBP", "RGB", 98
     render_stills(scene, folder, "second", OFF_PATH_DEGREES)
+    render_empty(scene, folder)
 
     # One ray through each pixel's centre, so that no outline blends two depths.
     scene.cycles.samples, scene.cycles.filter_width, scene.cycles.use_denoising = 1, 0.01, False

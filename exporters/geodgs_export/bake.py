@@ -80,6 +80,8 @@ def bake(
     speed: float | None = None,
     edits: str | PathLike[str] | None = None,
     plate: bool = False,
+    matte: bool = False,
+    clean_plate: bool = False,
     proxy: bool = False,
     overwrite: bool = False,
     report: Reporter = lambda progress: None,
@@ -105,12 +107,13 @@ def bake(
     if proxy:
         from geodgs_export.proxy.meshes import proxy_writer
 
-        solids = divide("split" if layering == "merged" else layering, splats.counts, len(middle))
+        solids = divide("subject" if layering == "subject" else "split", splats.counts, len(middle))
         writers.append(proxy_writer(run, solids, middle, turn, report))
-    if plate:
-        from geodgs_export.plate import plate_writer
+    if plate or matte or clean_plate:
+        from geodgs_export.plates.writer import picture_writer
 
-        writers += filter(None, [plate_writer(run, {i: own for i, (_, own) in chosen.items()})])
+        nearest = {index: own for index, (_, own) in chosen.items()}
+        writers += filter(None, [picture_writer(run, nearest, plate, matte, clean_plate, report)])
     manifest = Manifest(
         run=RunName(name=run.folder.resolve().name, id=run.record.id, step=run.steps_done),
         target=target,

@@ -52,7 +52,7 @@ def export(
     layers: Annotated[
         Layering | None,
         Option(
-            help="split writes the static layer once; subject leaves it out. "
+            help="split writes the static layer once; subject leaves it out; none has no splats. "
             f"Default: {_LAYERINGS}."
         ),
     ] = None,
@@ -69,6 +69,10 @@ def export(
     ] = None,
     plate: Annotated[
         bool, Option("--plate", help="Add the undistorted footage, and a map of the lens.")
+    ] = False,
+    matte: Annotated[bool, Option("--matte", help="Add the subject's matte.")] = False,
+    clean_plate: Annotated[
+        bool, Option("--clean-plate", help="Add the footage without the subject and its shadow.")
     ] = False,
     proxy: Annotated[bool, Option("--proxy", help="Add meshes that can catch shadows.")] = False,
     overwrite: Annotated[
@@ -107,6 +111,8 @@ def export(
                 speed=speed,
                 edits=edits,
                 plate=plate,
+                matte=matte,
+                clean_plate=clean_plate,
                 proxy=proxy,
                 overwrite=overwrite,
                 report=report,

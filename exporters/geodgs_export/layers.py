@@ -15,13 +15,16 @@ class Part:
     moves: bool  # whether it is written for every frame
     moving_count: int = 0  # its first splats move, and the others stand still
     has_lifespans: bool = False  # the moving ones also change their opacity and base colour
+    subject_count: int = 0  # its first splats are the subject
 
     @property
     def count(self) -> int:
         return self.rows.stop - self.rows.start
 
     def layer(self, files: str) -> Layer:
-        return Layer(name=self.name, count=self.count, files=files, lifespans=self.has_lifespans)
+        layer = Layer(name=self.name, count=self.count, files=files, lifespans=self.has_lifespans)
+        has_others = self.has_lifespans and self.subject_count < self.count
+        return layer.replace(subject_count=self.subject_count) if has_others else layer
 
 
 class Counts(Protocol):
@@ -53,11 +56,17 @@ def divide(layering: Layering, counts: Counts, count: int) -> list[Part]:
         if name == "static":
             return Part(name, rows, moves=False)
         moving = min(rows.stop, counts.moving_count)
-        return Part(name, rows, True, moving, counts.has_lifespans and moving > 0)
+        return Part(
+            name, rows, True, moving, counts.has_lifespans and moving > 0, counts.subject_count
+        )
 
     names = {"merged": ["splats"], "split": ["moving", "static"], "subject": ["subject"]}
+    if layering == "none":
+        return []
     if layering not in names:
-        raise GeodgsError(f"there are no layers {layering!r}: choose merged, split or subject")
+        raise GeodgsError(
+            f"there are no layers {layering!r}: choose merged, split, subject or none"
+        )
     if parts := [part for part in map(part, names[layering]) if part.count]:
         return parts
     raise GeodgsError(

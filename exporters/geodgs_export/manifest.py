@@ -38,6 +38,7 @@ class Layer(Record):
     motion_prim: str | None = None  # in the USD file: the poses of the splats in `files`
     # Its splats come and go, so each frame has its own opacities and base colours.
     lifespans: bool = Field(False, exclude_if=lambda value: not value)
+    subject_count: int | None = _NEWER  # with lifespans, if only its first splats are the subject
 
 
 class Lens(Record):
@@ -46,6 +47,7 @@ class Lens(Record):
     distortion: Distortion
     overscan: float  # widen the camera's view by this about the picture's centre, then apply `map`
     map: Files
+    matte: Files | None = _NEWER  # on the source's pixel grid
 
 
 class BakedFrame(Record):
@@ -71,17 +73,23 @@ class Manifest(Document):
     layers: list[Layer]
     usd: Files | None = None
     plate: Files | None = None
+    matte: Files | None = _NEWER
+    clean_plate: Files | None = _NEWER
+    clean_patch: Files | None = _NEWER
     lens: Lens | None = None
     proxies: list[Files] = Field(default_factory=list)
     frames: list[BakedFrame]
 
     def write(self, path: Path) -> None:
         """As the earliest version that can hold it, which the most programs read."""
-        is_newer = self.edits or any(layer.lifespans for layer in self.layers)
+        has_plain_layers = self.layers and not any(layer.lifespans for layer in self.layers)
+        is_newer = self.edits or self.matte or self.clean_plate or not has_plain_layers
         Document.write(self if is_newer else _FirstVersion(**dict(self)), path)
 
     def _groups(self) -> list[Files]:
-        optional = self.usd, self.plate, self.lens.map if self.lens else None
+        optional = [self.usd, self.plate, self.matte, self.clean_plate, self.clean_patch]
+        if self.lens:
+            optional += [self.lens.map, self.lens.matte]
         return [*(layer.files for layer in self.layers), *self.proxies, *filter(None, optional)]
 
     def file_names(self) -> set[str]:

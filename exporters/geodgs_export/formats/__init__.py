@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 if TYPE_CHECKING:
     from geodgs_export.formats.writer import Contents, Writer
 
-Layering = Literal["merged", "split", "subject"]
+Layering = Literal["merged", "split", "subject", "none"]
 Up = Literal["+Z", "+Y", "-Y"]
 
 
