@@ -33,7 +33,7 @@ _Rate = Annotated[float, Field(ge=1e-3, le=1e4)]
 
 
 class _Options(Record):
-    target: Target
+    target: Target | None
     sh_degree: Annotated[int, Field(ge=0, le=3)] | None
     fps: _Rate | None
     speed: _Rate | None
@@ -74,7 +74,7 @@ def bake(
     frames: str | None = None,
     file_format: str = DEFAULT_FORMAT,
     layers: Layering | None = None,
-    target: Target = "blender",
+    target: Target | None = None,
     sh_degree: int | None = None,
     fps: float | None = None,
     speed: float | None = None,
@@ -83,6 +83,7 @@ def bake(
     matte: bool = False,
     clean_plate: bool = False,
     proxy: bool = False,
+    title: str | None = None,
     overwrite: bool = False,
     report: Reporter = lambda progress: None,
 ) -> Manifest:
@@ -91,19 +92,32 @@ def bake(
     validate(_Options, asked, "bad option")
     if not (kind := FORMATS.get(file_format)):
         raise GeodgsError(f"there is no file_format {file_format!r}: choose {', '.join(FORMATS)}")
+    target = target or ("blender" if kind.blender_up else "viewer")
+    # Viewers expect COLMAP's axes, whatever a format's specification says.
+    up = "-Y" if target == "viewer" else kind.blender_up
+    if up is None or (layers == "none" and not kind.blender_up):
+        raise GeodgsError(f"--format {file_format} takes neither --for blender nor --layers none")
     timeline = Timeline(run.frames, run.fps, fps, speed)
     chosen = {index: timeline.at(index) for index in select_frames(frames, timeline.count)}
     if not run.is_finished:
         _log.warning("This run stopped at step %d of %d", run.steps_done, run.record.total_steps)
-    # Viewers expect COLMAP's axes, whatever a format's specification says.
-    up = "-Y" if target == "viewer" else kind.blender_up
     look = run.record.model.look(target)
     changes = None if edits is None else Edits.read(Path(edits))
     splats, turn = _BakedSplats(run, target, up, sh_degree, changes), axes.FROM_Z_UP[up]
     middle, layering = splats.middle, layers or kind.layering
 
     parts = divide(layering, splats.counts, len(middle))
-    writers = [kind.new_writer(Contents(parts, middle, look, sh_degree is not None))]
+    name, normalisation = run.folder.resolve().name, run.record.normalisation
+    contents = Contents(
+        parts,
+        middle,
+        look,
+        is_degree_chosen=sh_degree is not None,
+        is_video=run.has_lifespans,
+        frame=normalisation.replace(origin=(turn @ normalisation.origin).tolist()),
+        title=name if title is None else title,
+    )
+    writers = [kind.new_writer(contents)]
     if proxy:
         from geodgs_export.proxy.meshes import proxy_writer
 
@@ -115,7 +129,7 @@ def bake(
         nearest = {index: own for index, (_, own) in chosen.items()}
         writers += filter(None, [picture_writer(run, nearest, plate, matte, clean_plate, report)])
     manifest = Manifest(
-        run=RunName(name=run.folder.resolve().name, id=run.record.id, step=run.steps_done),
+        run=RunName(name=name, id=run.record.id, step=run.steps_done),
         target=target,
         fps=timeline.fps,
         speed=timeline.speed,

@@ -43,7 +43,8 @@ def export(
         str | None, Option(metavar="START:STOP[:STEP]", help="A Python slice. Default: all.")
     ] = None,
     output: Annotated[
-        Path | None, Option("-o", "--output", help="Default: RUN/bake, or RUN/bake-viewer.")
+        Path | None,
+        Option("-o", "--output", help="Default: RUN/bake, RUN/bake-viewer or RUN/bake-web."),
     ] = None,
     file_format: Annotated[
         Literal[*FORMATS],  # type: ignore[valid-type]
@@ -57,8 +58,9 @@ def export(
         ),
     ] = None,
     target: Annotated[
-        Literal["blender", "viewer"], Option("--for", help="Chooses the colours and the axes.")
-    ] = "blender",
+        Literal["blender", "viewer"] | None,
+        Option("--for", help="Chooses the colours and the axes. Default: blender; viewer for web."),
+    ] = None,
     sh_degree: Annotated[
         int | None, Option(min=0, max=3, help="Of the view-dependent colour. Default: the run's.")
     ] = None,
@@ -75,6 +77,7 @@ def export(
         bool, Option("--clean-plate", help="Add the footage without the subject and its shadow.")
     ] = False,
     proxy: Annotated[bool, Option("--proxy", help="Add meshes that can catch shadows.")] = False,
+    title: Annotated[str | None, Option(help="Of a web page. Default: the run's name.")] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace a bake of another run or other settings.")
     ] = False,
@@ -91,7 +94,8 @@ def export(
         from geodgs.io.files import refuse_link
         from geodgs_export.bake import bake
 
-        output = output or refuse_link(run / ("bake" if target == "blender" else "bake-viewer"))
+        purpose = "web" if file_format == "web" else target or "blender"
+        output = output or refuse_link(run / f"bake-{purpose}".removesuffix("-blender"))
 
         def report(news: Progress) -> None:
             link.report(news)
@@ -114,6 +118,7 @@ def export(
                 matte=matte,
                 clean_plate=clean_plate,
                 proxy=proxy,
+                title=title,
                 overwrite=overwrite,
                 report=report,
             )
@@ -123,7 +128,7 @@ def export(
             link.event("stopped", path=output.absolute())
             return
         link.close_bar()
-        _log.info("Wrote %d frames to %s", len(manifest.frames), output)
+        _log.info("Wrote %d frames to %s", len(manifest.frames), output / (manifest.page or ""))
         link.event("done", path=output.absolute())
 
 

@@ -72,6 +72,7 @@ class Manifest(Document):
     edits: str | None = _NEWER  # a digest of them
     layers: list[Layer]
     usd: Files | None = None
+    page: Files | None = _NEWER
     plate: Files | None = None
     matte: Files | None = _NEWER
     clean_plate: Files | None = _NEWER
@@ -83,7 +84,9 @@ class Manifest(Document):
     def write(self, path: Path) -> None:
         """As the earliest version that can hold it, which the most programs read."""
         has_plain_layers = self.layers and not any(layer.lifespans for layer in self.layers)
-        is_newer = self.edits or self.matte or self.clean_plate or not has_plain_layers
+        is_newer = (
+            any([self.edits, self.page, self.matte, self.clean_plate]) or not has_plain_layers
+        )
         Document.write(self if is_newer else _FirstVersion(**dict(self)), path)
 
     def _groups(self) -> list[Files]:
@@ -97,12 +100,14 @@ class Manifest(Document):
 
     def shared_names(self) -> set[str]:
         """The files that another range of this bake would write too."""
-        return set() if self.usd else {files for files in self._groups() if NUMBER not in files}
+        if self.usd or self.page:
+            return set()
+        return {files for files in self._groups() if NUMBER not in files}
 
     def can_share_folder_with(self, other: "Manifest") -> bool:
         """Whether they differ in nothing but their frames, and what the run's folder is called."""
-        # A USD file holds all of its frames, so no others can be added.
-        if self.usd and [f.index for f in self.frames] != [f.index for f in other.frames]:
+        ours, theirs = ([frame.index for frame in each.frames] for each in (self, other))
+        if (self.usd or self.page) and ours != theirs:  # one file holds all of the frames
             return False
         times = sorted({(frame.index, frame.time) for frame in self.frames + other.frames})
         if any(a[0] == b[0] or a[1] > b[1] for a, b in pairwise(times)):  # two timelines

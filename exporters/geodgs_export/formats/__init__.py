@@ -15,16 +15,19 @@ class Format(NamedTuple):
     suffix: str
     merit: str  # for `--help`
     layering: Layering = "merged"  # its default
-    blender_up: Up = "+Z"  # what Blender's importer takes for up
+    blender_up: Up | None = "+Z"  # what Blender's importer takes for up; None if it has no importer
 
     def new_writer(self, contents: "Contents") -> "Writer":
-        writer: Writer = resolve_name(f"{__name__}.{self.writer}")(contents)
+        writer: Writer = resolve_name(f"geodgs_export.{self.writer}")(contents)
         return writer
 
 
 FORMATS = {
-    "ply": Format("ply:PlyWriter", "ply", "is read by the most programs"),
-    "usd": Format("usd:UsdWriter", "usdc", "plays fastest in Blender", layering="split"),
-    "spz": Format("spz:SpzWriter", "spz", "is the smallest", blender_up="+Y"),
+    "ply": Format("formats.ply:PlyWriter", "ply", "is read by the most programs"),
+    "usd": Format("formats.usd:UsdWriter", "usdc", "plays fastest in Blender", layering="split"),
+    "spz": Format("formats.spz:SpzWriter", "spz", "is the smallest", blender_up="+Y"),
+    "web": Format(
+        "web.writer:WebWriter", "html", "is one page that plays in a browser", "split", None
+    ),
 }
 DEFAULT_FORMAT = "ply"

@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 
 from geodgs.errors import GeodgsError
+from geodgs.geometry.normalisation import Normalisation
 from geodgs.geometry.splats import Splats
 from geodgs.io.bake_names import NUMBER, file_name
 from geodgs.render.looks import Look
@@ -26,6 +27,9 @@ class Contents:
     middle: Splats  # at the run's middle frame, whichever range is baked, and in the bake's axes
     look: Look
     is_degree_chosen: bool  # by the user, so that not even harmonics of zero may be left out
+    is_video: bool  # its moving splats are a video's slots
+    frame: Normalisation  # the run's, in the bake's axes
+    title: str
 
 
 class Writer(Protocol):
