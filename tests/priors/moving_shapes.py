@@ -50,9 +50,9 @@ class ColourSam:
     def __init__(self, folder, device):
         pass
 
-    def encode(self, rgb, side=None):
+    def encode(self, rgb, side=448):
         ColourSam.encoded += 1
-        pixels = cv2.resize(rgb, (112, 112)).astype(np.float32)
+        pixels = cv2.resize(rgb, (side // 4,) * 2).astype(np.float32)
         return (pixels - np.median(pixels, -1, keepdims=True) - 55) / 7
 
     def _outline(self, features, colours):
@@ -63,7 +63,8 @@ class ColourSam:
         return [outline for points in prompts for outline in self._prompt(features, points)]
 
     def _prompt(self, features, points):
-        cells = [(min(int(y * 112), 111), min(int(x * 112), 111)) for x, y, _ in points]
+        last = len(features) - 1
+        cells = [(round(y * last), round(x * last)) for x, y, _ in points]
         if points[0][2] == TOP_LEFT:
             (top, left), (bottom, right) = cells[:2]
             areas = (features[top:bottom, left:right] > 0).sum((0, 1))
@@ -76,7 +77,7 @@ class ColourSam:
         )
 
     def memorise(self, features, logits, token):
-        seen = (features[logits > 0] > 0).sum(0)
+        seen = (features[cv2.resize(logits, features.shape[:2]) > 0] > 0).sum(0)
         return SimpleNamespace(colours=[*np.flatnonzero(seen > 0.1 * seen.sum())])
 
     def recall(self, features, anchors, recent):

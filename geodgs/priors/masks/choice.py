@@ -24,7 +24,7 @@ from geodgs.priors.masks.sam import Sam
 from geodgs.priors.masks.sighting import SURE, Sighting
 from geodgs.priors.masks.take import Take, pixel_grid, sample, scaled
 from geodgs.priors.masks.tracking import Track, Tracker
-from geodgs.priors.masks.wholes import completed
+from geodgs.priors.masks.wholes import completed, sharpened
 
 Evidence = Mapping[int, np.ndarray]  # maps of motion, for every few frames
 _FRAMES_PER_PROPOSAL = 14
@@ -106,6 +106,10 @@ class Chooser:
         moving = patches_beside(self._evidence[part.frame], part.mask(self._take.size))
         work = partial(completed, self._sam, self._take, part, moving)
         return self._tracker.remembered(work, "completed", part.frame, part.packed) or part, moving
+
+    def _sharpened(self, seen: Sighting) -> Sighting:
+        work = partial(sharpened, self._sam, self._take, seen)
+        return self._tracker.remembered(work, "sharpened", seen.frame, seen.packed) or seen
 
     def _whole_first(self, proposals: list[Sighting]) -> list[Sighting]:
         """Where a head and an arm move apart, SAM sees their body in some frames and not others."""
@@ -229,18 +233,17 @@ class Chooser:
             return False
         return share == _OBJECT_SHARE or not self._is_shadow(track, kept)
 
-    def choose(self, stride: int, on_step: Callable[[], None]) -> list[Track]:
-        take, tracks, usual = self._take, list[Track](), 0.0
+    def choose(self, on_step: Callable[[], None]) -> list[Track]:
+        tracks, usual = list[Track](), 0.0
         for proposal in chain(self._whole_first(self._proposals(on_step)), self._left_over(tracks)):
-            seed = self._new_part(proposal, tracks, usual) if tracks else proposal
-            if seed is None:
+            if tracks and not self._new_part(proposal, tracks, usual):
                 continue
-            is_alone = not self._covered(tracks, seed.frame).any()
-            if is_alone:
-                seed, _ = self._completed(seed)
-            keyframes = take.keyframes(stride if is_alone else 2 * stride)
-            tracks.append(self._tracker.track(seed, keyframes, partial(self._gives_up, tracks)))
-            self._tracker.polish(tracks[-1], seed.frame)
+            is_alone = not self._covered(tracks, proposal.frame).any()
+            seed = self._sharpened(self._completed(proposal)[0] if is_alone else proposal)
+            if not (new := seed if is_alone else self._new_part(seed, tracks, usual)):
+                continue
+            tracker = self._tracker if is_alone else self._tracker.rougher()
+            tracks.append(tracker.track(new, partial(self._gives_up, tracks)))
             usual = usual or float(np.mean([*self._support(tracks[0], []).values()] or [0]))
         tracks.sort(key=lambda track: -sum(self._support(track, []).values()))
         kept = tracks[:1]

@@ -12,7 +12,7 @@ from geodgs.priors.masks.sam import INSIDE, OUTSIDE, Sam
 from geodgs.priors.masks.sighting import Sighting
 from geodgs.priors.masks.take import Take
 from geodgs.priors.masks.tracking import Track, Tracker
-from geodgs.priors.masks.wholes import completed
+from geodgs.priors.masks.wholes import completed, sharpened
 
 _NEARLY_AS_GOOD = 0.15  # in SAM's estimate of IoU
 _SCENERY = 0.6  # of the picture
@@ -66,7 +66,10 @@ def _clicked(
     closer = _readings(sam, take, crop_around(mask), click, others)
     same = [seen for seen in closer if iou(seen.mask(take.size), mask) > 0.7]
     seen = max(fittest([rough, *same]), key=lambda seen: seen.quality)
-    return fittest([completed(sam, take, seen), seen])[0] if click.is_subject else seen
+    if not click.is_subject:
+        return seen
+    seen = fittest([completed(sam, take, seen), seen])[0]
+    return fittest([sharpened(sam, take, seen), seen])[0]
 
 
 def follow_clicks(
@@ -74,11 +77,9 @@ def follow_clicks(
     take: Take,
     tracker: Tracker,
     clicks: Sequence[Click],
-    stride: int,
     found: Sequence[Track],
 ) -> tuple[list[Track], list[Track]]:
     """The tracks to show, starting from those `found`, and the tracks to cut out of them."""
-    keyframes = sorted({*take.keyframes(stride), *(click.frame for click in clicks)})
     shown, cut = list(found), list[Track]()
     for click in sorted(clicks, key=lambda click: not click.is_subject):
         tracks = shown if click.is_subject else cut
@@ -89,5 +90,5 @@ def follow_clicks(
         spared = union_at(take, [] if click.is_subject else shown[:1], click.frame)
         work = partial(_clicked, sam, take, click, others, spared)
         if seed := tracker.remembered(work, click, others, spared):
-            tracks.append(tracker.track(seed, keyframes))
+            tracks.append(tracker.track(seed, stops=[click.frame for click in clicks]))
     return shown, cut

@@ -20,8 +20,8 @@ from torch.nn import functional
 from geodgs.errors import GeodgsError
 from geodgs.priors.masks.attention import attend, memory_attention, rotations, window_attention
 
-SIDE = 448  # the smallest that the encoder's attention windows tile without padding, but for 224
-FINE_SIDE = 672  # the next, which shows spokes and fingers and takes three times as long
+# Sides that the encoder's windows tile without padding. Their times are about as 1 : 3 : 6.
+SIDE, FINE_SIDE, FINEST_SIDE = 448, 672, 896
 OUTSIDE, INSIDE, TOP_LEFT, BOTTOM_RIGHT, _PADDING = 0, 1, 2, 3, -1  # SAM's labels for points
 Point = tuple[float, float, int]  # x and y as shares of the picture, and a label
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)

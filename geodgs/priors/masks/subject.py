@@ -17,10 +17,11 @@ from geodgs.priors.masks.clicks import Click, follow_clicks
 from geodgs.priors.masks.motion import find_motion
 from geodgs.priors.masks.proposals import moving_patches
 from geodgs.priors.masks.regions import grown, pieces, scaled_mask
-from geodgs.priors.masks.sam import Sam
+from geodgs.priors.masks.sam import FINE_SIDE, SIDE, Sam
 from geodgs.priors.masks.take import Take, scaled
 from geodgs.priors.masks.tracking import Track, Tracker
 from geodgs.priors.masks.weights import ModelUnavailable, fetch_model
+from geodgs.priors.threads import each_frame
 from geodgs.progress import Progress, Reporter
 
 _MOTION_STRIDE = 4  # a multiple of every stride of keyframes, so that tracks meet the evidence
@@ -41,6 +42,11 @@ class _Meter:
         self._done, self._end = self._end, until * self.TOTAL
         self._pace = (self._end - self._done) / max(steps, 1)
 
+    def each[T](self, until: float, items: Sequence[int], work: Callable[[int], T]) -> list[T]:
+        """A stage whose steps are independent, on several threads."""
+        self.begin(until, len(items))
+        return each_frame("masks", len(items), lambda i: work(items[i]), lambda _: self.step())
+
     def step(self) -> None:
         self._done = min(self._done + self._pace, self._end)
         self._report(Progress("masks", round(self._done), self.TOTAL))
@@ -52,17 +58,13 @@ def _survey(take: Take, cache: StageCache, name: str, meter: _Meter) -> Evidence
         return {}
 
     def motion(frame: int) -> Arrays:
-        return vars(find_motion(take, frame))
+        return cache.remember(lambda: vars(find_motion(take, frame)), name, "motion", frame)
 
-    evidence, is_certain = {}, False
     frames = take.keyframes(_MOTION_STRIDE)
-    meter.begin(0.15, len(frames))
-    for frame in frames:
-        found = cache.remember(partial(motion, frame), name, "motion", frame)
-        evidence[frame] = found["evidence"]
-        is_certain |= bool(found["is_certain"] and moving_patches(found["evidence"]))
-        meter.step()
-    return evidence if is_certain else {}
+    found = meter.each(0.15, frames, motion)
+    if not any(each["is_certain"] and moving_patches(each["evidence"]) for each in found):
+        return {}
+    return {frame: each["evidence"] for frame, each in zip(frames, found, strict=True)}
 
 
 def _from_motion(take: Take, frame: int) -> np.ndarray:
@@ -111,7 +113,7 @@ def find_subject(
     """A uint8 mask for each RGBA frame of one take, 255 on the subject; None if nothing moves.
 
     `frames` may be lazy: each is read a few times, in any order. If any of the `clicks` is on the
-    subject, motion is not consulted. `thorough` outlines every frame, not every second one.
+    subject, motion is not consulted. `thorough` outlines every frame, and more finely.
     `model` is a folder with SAM 2.1, which is otherwise downloaded once. Without clicks, the
     masks of cut-out footage are its alpha.
     """
@@ -119,11 +121,8 @@ def find_subject(
         report(Progress("masks", 1, 1))
         return LazyArrays(len(frames), lambda frame: frames[frame][..., 3].copy())
     take, meter = Take(frames), _Meter(report)
-    name = digest("masks", model)
-    meter.begin(0.02, take.count)
-    for frame in range(take.count):
-        name = digest(name, take.picture(frame))
-        meter.step()
+    pictures = meter.each(0.02, range(take.count), lambda frame: digest(take.picture(frame)))
+    name = digest("masks", model, pictures)
     is_clicked = any(click.is_subject for click in clicks)
     evidence = {} if is_clicked else _survey(take, cache, name, meter)
 
@@ -137,17 +136,17 @@ def find_subject(
             _log.warning("%s, so the subject's outline comes from its motion alone", error)
     outline: Callable[[int], np.ndarray] | None = None
     if sam:
-        stride = 1 if thorough else 2
+        stride, side = (1, FINE_SIDE) if thorough else (2, SIDE)
         steps = (len(clicks) + bool(evidence)) * len(take.keyframes(stride))
         meter.begin(0.85, steps + len(evidence) // 2)
-        tracker = Tracker(sam, take, cache, name, meter.step)
-        found = Chooser(sam, take, evidence, tracker).choose(stride, meter.step) if evidence else []
-        shown, cut = follow_clicks(sam, take, tracker, clicks, stride, found)
+        tracker = Tracker(sam, take, cache, name, meter.step, stride, side)
+        found = Chooser(sam, take, evidence, tracker).choose(meter.step) if evidence else []
+        shown, cut = follow_clicks(sam, take, tracker, clicks, found)
         outline = partial(_from_tracks, take, shown, cut) if shown else None
     elif evidence:
         outline, name = partial(_from_motion, take), digest(name, "motion alone")
-    meter.begin(1, take.count if outline else 1)
     if outline is None:
+        meter.begin(1, 1)
         meter.step()
         _log.info("Nothing was seen to move but the camera, so there is no subject to outline")
         return None
@@ -155,10 +154,8 @@ def find_subject(
     def packed(frame: int) -> Arrays:
         return {"mask": np.frombuffer(zlib.compress(outline(frame).tobytes()), np.uint8)}
 
-    masks = []
-    for frame in range(take.count):
-        masks.append(
-            cache.remember(partial(packed, frame), name, thorough, [*clicks], frame)["mask"]
-        )
-        meter.step()
+    def kept(frame: int) -> np.ndarray:
+        return cache.remember(partial(packed, frame), name, thorough, [*clicks], frame)["mask"]
+
+    masks = meter.each(1, range(take.count), kept)
     return LazyArrays(take.count, partial(_unpacked, masks, take.size, take.full_size))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from threading import Lock
 
 import cv2
 import numpy as np
@@ -47,6 +48,7 @@ class Take:
 
     def __init__(self, frames: Sequence[np.ndarray]) -> None:
         self._frames, self.count = frames, len(frames)
+        self._reading = Lock()  # the frames may come from one open file
         height, width = frames[0].shape[:2]
         self.full_size = width, height
         self.size = fit_within(self.full_size, PICTURE_SIDE)
@@ -57,7 +59,9 @@ class Take:
 
     def _picture(self, frame: int) -> np.ndarray:
         """RGB, over black."""
-        rgba = cv2.cvtColor(np.ascontiguousarray(self._frames[frame]), cv2.COLOR_RGBA2mRGBA)
+        with self._reading:
+            rgba = self._frames[frame]
+        rgba = cv2.cvtColor(np.ascontiguousarray(rgba), cv2.COLOR_RGBA2mRGBA)
         return cv2.cvtColor(scaled(rgba, self.size), cv2.COLOR_RGBA2RGB)
 
     def _grey(self, frame: int) -> np.ndarray:

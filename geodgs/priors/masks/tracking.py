@@ -7,7 +7,7 @@ import numpy as np
 
 from geodgs.io.cache import StageCache, digest
 from geodgs.priors.masks.regions import Box, crop_around, iou, scaled_mask, share_inside
-from geodgs.priors.masks.sam import Features, Memory, Sam
+from geodgs.priors.masks.sam import SIDE, Features, Memory, Sam
 from geodgs.priors.masks.sighting import Sighting, remembered
 from geodgs.priors.masks.take import Take
 
@@ -16,25 +16,44 @@ _RECENT = 2  # memories besides the first; each costs time in every step
 _SLOWEST_ZOOM = 0.96  # a crop's shrinking in a frame: what passes behind a tree is no smaller
 _GOOD_QUALITY = 0.4
 _FLOW_SAY = 0.7
+_FORESEEN = 0.75  # the IoU of an outline with the one before it, carried over by flow
 
 
 class Tracker:
-    """`on_step` hears of each keyframe. `name` tells this take from others in the cache."""
+    """SAM sees every `stride`th frame at `side` pixels, and `on_step` hears of each.
+
+    `name` tells this take from others in the cache.
+    """
 
     def __init__(
-        self, sam: Sam, take: Take, cache: StageCache, name: str, on_step: Callable[[], None]
+        self,
+        sam: Sam,
+        take: Take,
+        cache: StageCache,
+        name: str,
+        on_step: Callable[[], None],
+        stride: int = 2,
+        side: int = SIDE,
     ) -> None:
         self._sam, self._take, self._cache, self._name = sam, take, cache, name
+        self._stride, self._side = stride, side
         self._on_step = on_step
         self._latest: tuple[tuple[int, Box], Features] | None = None
         self._memories: dict[bytes, Memory] = {}
+
+    def rougher(self) -> "Tracker":
+        """For further objects, most of which are tried and dropped."""
+        return Tracker(
+            self._sam, self._take, self._cache, self._name, self._on_step, 2 * self._stride
+        )
 
     def remembered(self, work: Callable[[], Sighting | None], *inputs: object) -> Sighting | None:
         return remembered(self._cache, work, self._name, *inputs)
 
     def _features(self, frame: int, crop: Box) -> Features:
         if self._latest is None or self._latest[0] != (frame, crop):
-            self._latest = (frame, crop), self._sam.encode(self._take.picture(frame)[crop.slices])
+            picture = self._take.picture(frame)[crop.slices]
+            self._latest = (frame, crop), self._sam.encode(picture, self._side)
         return self._latest[1]
 
     def _memory(self, seen: Sighting) -> Memory:
@@ -86,50 +105,52 @@ class Tracker:
         return seen
 
     def _onwards(
-        self, seed: Sighting, frames: Iterable[int], gives_up: Callable[[Track], bool]
+        self, seed: Sighting, frames: range, stops: set[int], gives_up: Callable[[Track], bool]
     ) -> Track:
         track: Track = {}
         recent: list[Sighting] = []
         last: Sighting | None = seed
-        history = digest(seed.frame, seed.crop, seed.packed)
+        history = digest(self._side, seed.frame, seed.crop, seed.packed)
+        earlier: Sighting | None = seed
+        is_brisk = False
         for frame in frames:
+            if frame not in stops and not (is_brisk and 2 * frame % self._stride == 0):
+                continue
             history = digest(history, frame)
             last = self.remembered(partial(self._step, frame, last, seed, recent), history)
             track[frame] = last
-            self._on_step()
             if last and last.quality > _GOOD_QUALITY:
                 recent = [*recent, last][-_RECENT:]
-            if gives_up(track):
-                break
+            if frame in stops:
+                self._on_step()
+                is_brisk = self._stride > 1 and self._outruns_flow(earlier, last)
+                earlier = last
+                if gives_up(track):
+                    break
         return track
+
+    def _outruns_flow(self, before: Sighting | None, after: Sighting | None) -> bool:
+        if before is None or after is None:
+            return before is not after
+        take = self._take
+        carried = take.carry(before.mask(take.size), before.frame, after.frame)
+        return iou(carried, scaled_mask(after.mask(take.size), take.flow_size)) < _FORESEEN
 
     def track(
         self,
         seed: Sighting,
-        keyframes: Sequence[int],
         gives_up: Callable[[Track], bool] = lambda track: False,
+        stops: Iterable[int] = (),
     ) -> Track:
-        """Both ways from `seed`. `gives_up` is shown each way's steps so far, in their order."""
-        earlier = [frame for frame in reversed(keyframes) if frame < seed.frame]
-        later = [frame for frame in keyframes if frame > seed.frame]
-        track: Track = {seed.frame: seed}
-        for frames in earlier, later:
-            track |= self._onwards(seed, frames, gives_up)
-        return dict(sorted(track.items()))
+        """Both ways from `seed`. `gives_up` is shown each way's steps so far, in their order.
 
-    def polish(self, track: Track, frame: int) -> None:
-        """Outlines a keyframe again from its neighbours, since memory does better than prompts."""
-        keyframes = list(track)
-        place = keyframes.index(frame)
-        near = keyframes[max(place - 2, 0) : place + 3]
-        seen = [each for key in near if key != frame and (each := track[key])]
-        if (old := track[frame]) and len(seen) > 1:
-            seen.sort(key=lambda each: -abs(each.frame - frame))
-            expected = old.mask(self._take.size)
-            work = partial(
-                self._look, frame, crop_around(expected), seen[-1], seen[-2:-1], expected
-            )
-            track[frame] = self.remembered(work, "polish", frame, seen[-1].packed) or old
+        The stride is halved where flow cannot follow the object. The `stops` are never skipped.
+        """
+        keyframes = {*self._take.keyframes(self._stride), *stops}
+        track: Track = {seed.frame: seed}
+        for frames in range(seed.frame - 1, -1, -1), range(seed.frame + 1, self._take.count):
+            track |= self._onwards(seed, frames, keyframes, gives_up)
+        return dict(sorted(track.items()))
 
 
 def _is_cut_off(seen: Sighting, size: tuple[int, int]) -> bool:

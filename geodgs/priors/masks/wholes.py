@@ -1,10 +1,11 @@
-"""From a part that moves to its whole object, without what that object merely stands on."""
+"""From a proposal to the outline that a track starts with: the whole object, and nothing else."""
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
-from geodgs.priors.masks.proposals import box_prompt
+from geodgs.priors.masks.proposals import box_prompt, is_shadow
 from geodgs.priors.masks.regions import (
     bounds,
     crop_around,
@@ -15,19 +16,26 @@ from geodgs.priors.masks.regions import (
     share_inside,
     spread_points,
 )
-from geodgs.priors.masks.sam import FINE_SIDE, INSIDE, Features, Outline, Point, Sam
+from geodgs.priors.masks.sam import FINE_SIDE, FINEST_SIDE, INSIDE, Features, Outline, Point, Sam
 from geodgs.priors.masks.sighting import SURE, Sighting
-from geodgs.priors.masks.take import Take
+from geodgs.priors.masks.take import Take, scaled
 
 _SURE_OF_WHOLE = 0.68
 _JOINING = 0.15
 _REACHES = (0.3, 0.7), (0.5, 1.6)  # of boxes past a part: to both sides, and one way
 _VOTERS = 12
+_PART_POINTS = 8
+_SURE_OF_PART = 0.4
 
 
 def _solid(logits: np.ndarray) -> np.ndarray:
     """Where SAM is in doubt its outline is a fine chequer, which this fills."""
     return ~grown(~grown(logits > 0, 0.01), 0.01)
+
+
+def _widest(sam: Sam, features: Features, points: list[tuple[float, float]]) -> list[Outline]:
+    """Of each point's three readings, the first: the whole object that it lies on."""
+    return sam.prompt(features, *([(x, y, INSIDE)] for x, y in points))[::3]
 
 
 def _furniture(sam: Sam, features: Features, whole: np.ndarray, moving: np.ndarray) -> np.ndarray:
@@ -38,7 +46,7 @@ def _furniture(sam: Sam, features: Features, whole: np.ndarray, moving: np.ndarr
     """
     if not (points := spread_points(whole, _VOTERS)):
         return whole
-    outlines = sam.prompt(features, *([(x, y, INSIDE)] for x, y in points))[::3]
+    outlines = _widest(sam, features, points)
     readings = np.array([_solid(outline.logits) for outline in outlines]) & grown(whole, 0.02)
     columns, rows = (np.array(points).T * len(whole)).astype(int)
     furniture = np.zeros_like(whole)
@@ -121,6 +129,49 @@ def completed(sam: Sam, take: Take, part: Sighting, moving: Sequence[np.ndarray]
 
 
 def _is_more(whole: np.ndarray, part: np.ndarray) -> bool:
-    """Whether it holds the part and more, and is not scenery that runs out of the picture."""
+    """Whether it overlaps the part, adds to it, and is not scenery that runs out of the crop."""
     rim = np.mean([whole[0], whole[-1], whole[:, 0], whole[:, -1]])
-    return bool(whole.sum() > 1.3 * part.sum() and share_inside(part, whole) > 0.6 and rim < 0.15)
+    return bool(
+        (whole | part).sum() > 1.3 * part.sum() and share_inside(part, whole) > 0.3 and rim < 0.15
+    )
+
+
+def sharpened(sam: Sam, take: Take, seen: Sighting) -> Sighting:
+    """Outlined again at SAM's finest, since a track keeps the faults of its first outline.
+
+    A box gives the main object. Points then bring back those other parts that SAM is sure of.
+    """
+    mask = seen.mask(take.size)
+    crop = crop_around(mask)
+    picture = take.picture(seen.frame)[crop.slices]
+    features = sam.encode(picture, FINEST_SIDE)
+    rough = scaled_mask(mask[crop.slices], (FINEST_SIDE // 4,) * 2)
+    # A box that ends at the ankles cuts the feet off, and a point does not.
+    for reading in _widest(sam, features, spread_points(rough, 3)):
+        if (body := pieces(reading.logits > 1)) and share_inside(body[0], rough) > 0.8:
+            rough = rough | body[0]
+    (main,) = sam.prompt(features, box_prompt(rough))
+    logits = main.logits
+    known = _solid(logits) | _solid(rough)
+    doubtful = spread_points(known & ~grown(logits > 2, 0.005), _PART_POINTS)
+    known, shown = grown(known, 0.01), scaled(picture, logits.shape)
+    for part in sam.prompt(features, *([(x, y, INSIDE)] for x, y in doubtful)):
+        own = part.logits > 0
+        new = own & (logits <= 0)
+        if (
+            part.sureness > _SURE_OF_PART
+            and share_inside(new, known) > 0.7
+            and np.median(part.logits[new]) > 2  # the inside of a wheel stays doubtful
+            and (
+                share_inside(own, _solid(main.logits)) > 0.5
+                or not is_shadow(shown, own, logits > 0)
+            )
+        ):
+            logits = np.maximum(logits, part.logits)
+    # Memory hands doubt on, so none is left: no haze and no specks.
+    logits = SURE * cv2.GaussianBlur(logits.clip(-2, 2), (0, 0), 0.8)
+    kept = [piece for piece in pieces(logits > 0) if piece.sum() > 0.005 * (logits > 0).sum()]
+    if not kept or share_inside(rough, logits > 0) < 0.3:
+        return seen
+    logits[(logits > 0) & ~np.any(kept, axis=0)] = -SURE
+    return Sighting.of(seen.frame, crop, logits, main.token, seen.quality)
