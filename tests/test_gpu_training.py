@@ -15,7 +15,7 @@ from geodgs.kernels import forced_backend
 from geodgs.kernels.devices import TOLERANCE
 from geodgs.kernels.pair_room import PairRoom
 from toy_scene import write_toy_dataset
-from trainers import toy_trainer, toy_video
+from trainers import advance, toy_trainer, toy_video
 
 
 @pytest.fixture(scope="module")
@@ -197,16 +197,16 @@ def test_only_adding_gaussians_waits_for_the_device(recipe, toy_dataset):
     trainer = RECIPES[recipe](toy_dataset)
     schedule, config = trainer.schedule, trainer.config
     if recipe == "video":  # the second appearance sends its rates over once
-        adding, starting = {schedule.step_at(config.others_from)}, config.steps
+        adding, starting = {schedule.step_at(config.others_from)}, {config.steps}
         static = trainer.fits["static"]  # its spans stay on the host, which the recorder can't tell
         static.columns = [*map(static.columns, range(len(trainer.samples.cameras)))].__getitem__
     else:  # the first motion voxelises
         adding = {step for step in range(config.steps) if schedule.controls_density(step + 1)}
-        starting = schedule.motion_from
+        starting = {schedule.motion_from, config.steps}
     for step in range(schedule.total_steps):
         with recorded_waits() as waits:
             trainer.step()
-        assert bool(waits) == (step in adding) or step == starting, step
+        assert bool(waits) == (step in adding) or step in starting, step
 
 
 def test_the_triton_back_end_keeps_both_rules(speck, gpu):
@@ -264,8 +264,48 @@ def test_the_decoder_compiles_as_one_graph(tiny_run):
     torch.testing.assert_close(compiled(features, t), decoder(features, t))
 
 
+def rerun(job):
+    """Stands in for a CUDA graph: the recorded job again, on the recorded inputs' tensors."""
+    results = []
+    return lambda: results.__setitem__(slice(None), job()), results
+
+
+def in_spans(trainer):
+    trainer.graph.is_on, calls = True, 0
+    while trainer.steps_done < trainer.total_steps:
+        trainer.advance()
+        calls += 1
+    return calls
+
+
+@pytest.mark.parametrize("recipe", [{}, {"preset": "paper", "random_seeds": 300}])
+def test_replayed_spans_train_as_single_steps_do(recipe, speck, monkeypatch):
+    monkeypatch.setattr("geodgs.train.graph._record", rerun)
+    settings = {"steps": 160, "second_appearance": 0.2, "crop_to_subject": False} | recipe
+    plain, replayed = advance(toy_trainer(speck, **settings)), toy_trainer(speck, **settings)
+    assert in_spans(replayed) < replayed.total_steps / 2 and replayed.graph.is_on
+    torch.testing.assert_close(replayed.model.tensors(), plain.model.tensors(), rtol=0, atol=0)
+
+
+def test_a_graph_that_ignores_its_inputs_is_left_off_and_does_no_harm(speck, monkeypatch, caplog):
+    settings = {"steps": 400, "crop_to_subject": False}
+    plain, replayed = advance(toy_trainer(speck, **settings), 48), toy_trainer(speck, **settings)
+
+    def stale(job):
+        kept = [slot.clone() for slot in replayed.graph._slots]
+        return rerun(lambda: (torch._foreach_copy_(replayed.graph._slots, kept), job())[1])
+
+    monkeypatch.setattr("geodgs.train.graph._record", stale)
+    replayed.graph.is_on = True
+    while replayed.steps_done < 48:
+        replayed.advance()
+    assert not replayed.graph.is_on and "without a CUDA graph" in caplog.text
+    torch.testing.assert_close(replayed.model.tensors(), plain.model.tensors(), rtol=0, atol=0)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a card")
-def test_a_run_moves_between_devices(toy_dataset, tmp_path):
+def test_a_run_moves_between_devices(toy_dataset, tmp_path, caplog):
     run = train_run(toy_dataset, tmp_path / "run", preset="draft", steps=400, device="cuda")
     on_card, on_cpu = (evaluate_run(load_run(run.folder, name))["psnr"] for name in ("cuda", "cpu"))
+    assert "without a CUDA graph" not in caplog.text
     assert on_card > 25 and on_card == pytest.approx(on_cpu, abs=0.05)

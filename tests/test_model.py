@@ -127,7 +127,7 @@ def test_size_at_time_t_decides_between_clone_and_split(space, splits):
     before = {name: rows.detach().clone() for name, rows in model.gaussians.items()}
     density = DensityControl(model, Optimiser(model, config, 4), config, 4)
     density.totals[2], density.totals[0, 5], density.totals[0, 6] = 1, 3e-4, 1e-4
-    density.adjust(deformed_at(model), 10**6, torch.Generator())
+    density.adjust(deformed_at(model).log_scale, 10**6, torch.Generator())
 
     assert (model.subject_count, model.moving_count, len(model)) == (100, 199, 298)
     children = model.gaussians["log_scale"][:, 4:6]

@@ -98,8 +98,10 @@ def test_the_paper_preset_keeps_the_papers_timetable():
     ]
     assert grows == [*range(600, 3001, 100), *range(5100, 15_001, 100)]
     assert (schedule.motion_from, schedule.resets) == (3000, {500, 8000, 12_000})
-    assert [schedule.sh_degree(n) for n in (999, 1000, 3000, 9000)] == [0, 1, 3, 3]
-    assert 8e-4 * schedule.decay(40_000, schedule.config.network_decay) == pytest.approx(1.6e-6)
+    assert [schedule.phase(n).sh_degree for n in (999, 1000, 3000, 9000)] == [0, 1, 3, 3]
+    assert 8e-4 * schedule.config.network_decay ** schedule.progress(40_000) == pytest.approx(
+        1.6e-6
+    )
 
 
 def test_soap_is_adam_in_the_eigenbasis_of_its_gradients():
@@ -109,7 +111,9 @@ def test_soap_is_adam_in_the_eigenbasis_of_its_gradients():
     soap = Soap([weight])
     for step in range(1200):
         before, weight.grad = weight.detach().clone(), torch.randn(200, 6) * spread @ axes.T
-        soap.step(0.1, step)
+        soap.step(0.1, observes=True)
+        if step % 20 == 4:
+            soap.refresh_bases()
     assert (soap.state[weight]["right_basis"].T @ axes).diagonal().abs().min() > 0.99
     # Along every axis, however weak, it steps as Adam does on noise: rate * sqrt(0.1 / 1.9).
     steps = ((weight.detach() - before) @ axes).std(0)
@@ -306,7 +310,7 @@ def test_a_new_gaussian_moves_at_the_stated_rate_in_long_runs(toy_dataset, prese
         before = gaussians["log_scale"].detach().clone()
         for _ in range(steps):
             gaussians["log_scale"].grad = torch.ones_like(before)
-            optimiser.step(lambda _: 1)
+            optimiser.step(torch.zeros(()), torch.ones(2), 0)
         return (before - gaussians["log_scale"].detach()) / steps / trainer.config.scale_rate
 
     rate_over(2000)

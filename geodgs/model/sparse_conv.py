@@ -5,6 +5,7 @@ The cost follows the number of occupied neighbours, not the kernel's volume.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,23 +53,22 @@ class KernelMap:
     block_offsets: Tensor
 
     @classmethod
-    def of(cls, pairs: list[tuple[Tensor, Tensor]], sources: int, targets: int) -> "KernelMap":
-        """From the (source, target) voxels of each kernel offset."""
-        device = pairs[0][0].device
-        counts = [len(source) for source, _ in pairs]
-        block = 2 ** min(max(round(math.log2(1 + sum(counts) / len(counts) / 3)), 3), 10)
-        blocks = [-(-count // block) for count in counts]
+    def of(cls, offsets: Tensor, ends: Sequence[Tensor], sizes: Sequence[int]) -> "KernelMap":
+        """Pairs in order of their `offsets`. `ends` and `sizes` are the sources', then targets'."""
+        counts, places = offsets.bincount(), torch.arange(len(offsets), device=offsets.device)
+        block = 2 ** min(max(round(math.log2(1 + len(offsets) / len(counts) / 3)), 3), 10)
+        padding = -counts % block
+        places += (padding.cumsum(0) - padding)[offsets]
+        block_offsets = torch.repeat_interleave((counts + padding) // block)
 
-        def side(end: int, size: int) -> _Side:
-            voxels = torch.cat(
-                [functional.pad(p[end], (0, -len(p[end]) % block), value=size) for p in pairs]
-            )
+        def side(own: Tensor, size: int) -> _Side:
+            voxels = own.new_full((block * len(block_offsets),), size).index_copy_(0, places, own)
             ordered, order = voxels.sort(stable=True)
-            starts = torch.searchsorted(ordered, torch.arange(size, device=device))
-            return _Side(voxels, order[: sum(counts)], starts)
+            starts = torch.searchsorted(ordered, torch.arange(size, device=own.device))
+            return _Side(voxels, order[: len(own)], starts)
 
-        offsets = torch.repeat_interleave(torch.tensor(blocks, device=device))
-        return cls(side(0, sources), side(1, targets), offsets)
+        source, target = map(side, ends, sizes)
+        return cls(source, target, block_offsets)
 
     def transposed(self) -> "KernelMap":
         return KernelMap(self.target, self.source, self.block_offsets)
@@ -78,21 +78,20 @@ def submanifold_map(coords: Tensor, kernel_size: int) -> KernelMap:
     """Outputs at the occupied voxels only, from their occupied neighbours."""
     keys = _keys(coords)
     ordered, order = keys.sort()
-    reach = range(-(kernel_size // 2), kernel_size // 2 + 1)
-    pairs = []
-    for shift in [(z << 2 * _BITS) + (y << _BITS) + x for z in reach for y in reach for x in reach]:
-        places = torch.searchsorted(ordered, keys + shift).clamp_max(len(keys) - 1)
-        targets = (ordered[places] == keys + shift).nonzero()[:, 0]
-        pairs.append((order[places[targets]], targets))
-    return KernelMap.of(pairs, len(coords), len(coords))
+    reach = torch.arange(kernel_size, device=coords.device) - kernel_size // 2
+    shifts = (reach[:, None, None] * 4**_BITS) + (reach[:, None] * 2**_BITS) + reach
+    wanted = keys + shifts.view(-1, 1)
+    places = torch.searchsorted(ordered, wanted).clamp_max_(len(keys) - 1)
+    offsets, targets = (ordered[places] == wanted).nonzero(as_tuple=True)
+    return KernelMap.of(offsets, (order[places[offsets, targets]], targets), [len(coords)] * 2)
 
 
 def strided_map(coords: Tensor) -> tuple[Tensor, KernelMap]:
     """Kernel 2, stride 2: the coarse voxels, in their own units, and the map down to them."""
     coarse, parents = unique_voxels(coords >> 1)
-    x, y, z = (coords & 1).unbind(1)
-    children = [(4 * z + 2 * y + x == offset).nonzero()[:, 0] for offset in range(8)]
-    return coarse, KernelMap.of([(c, parents[c]) for c in children], len(coords), len(coarse))
+    x, y, z = (coords & 1).long().unbind(1)
+    offsets, children = (4 * z + 2 * y + x).sort(stable=True)
+    return coarse, KernelMap.of(offsets, (children, parents[children]), (len(coords), len(coarse)))
 
 
 class _Convolve(torch.autograd.Function):

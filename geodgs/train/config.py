@@ -29,8 +29,10 @@ class DeviceSettings(Settings):
     """Whose rasterizer trains the geometry. Inria's has to be built, and needs a CUDA card."""
     mixed_precision: bool = True
     """On a GPU, runs the U-Net in bfloat16 and the MLPs in TF32."""
+    cuda_graph: bool = True
+    """On a GPU, replays steps as a CUDA graph, on whole pictures."""
     compile: bool = False
-    """Runs the decoder through `torch.compile`."""
+    """Runs the decoder through `torch.compile`, in place of a CUDA graph."""
 
 
 class TrainConfig(

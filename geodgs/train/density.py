@@ -11,7 +11,6 @@ from torch import Tensor
 from geodgs.geometry.rotations import rotation_matrix, times
 from geodgs.kernels.fused import Rows, fused
 from geodgs.model.config import Settings, Share
-from geodgs.model.deformation import Deformed
 from geodgs.model.scene import SceneModel
 from geodgs.train.losses import ExtraChannel
 from geodgs.train.optimiser import Optimiser
@@ -107,11 +106,14 @@ class DensityControl:
         return ExtraChannel(probe, weight=None)
 
     @torch.no_grad()
-    def adjust(self, deformed: Deformed, limit: int, generator: torch.Generator) -> None:
-        """Prunes, then clones and splits until there are at most `limit`. Zero only prunes."""
+    def adjust(self, log_scale: Tensor, limit: int, generator: torch.Generator) -> None:
+        """Prunes, then clones and splits until there are at most `limit`. Zero only prunes.
+
+        `log_scale` is that of the deformed Gaussians.
+        """
         config, model = self.config, self.model
         is_deformed = config.density_space == "deformed"
-        log_sigma = deformed.log_scale if is_deformed else model.gaussians["log_scale"]
+        log_sigma = log_scale if is_deformed else model.gaussians["log_scale"]
         size = log_sigma.amax(0).exp() / self._reach()
         gradient, sensitivity, views, error = self.totals
         keep = (self._opacity_logit[0] > _logit(_FAINTEST)) & (size < config.prune_above)

@@ -61,19 +61,18 @@ class TrainingLoop:
         trainer, total = self.trainer, self.record.total_steps
         if self.save_first:
             self._save()
-        losses, began, is_last = [], time.monotonic(), False
+        losses, began, first, is_last = [], time.monotonic(), trainer.steps_done, False
         while not is_last:
-            losses.append(trainer.step())
+            losses.append(trainer.advance())
             is_last = trainer.steps_done == total or (stop.is_set() and trainer.can_pause)
             if must_tell := is_last or self._is_due("report", _REPORT_SECONDS):
-                self._note(float(torch.stack(losses).mean()))  # the one wait for the device
-                trainer.room.settle()
-                self._time((time.monotonic() - began) / len(losses))
+                self._note(float(torch.stack(losses).mean()))
+                self._time((time.monotonic() - began) / (trainer.steps_done - first))
             if is_last or (trainer.can_pause and self._is_due("checkpoint", _CHECKPOINT_SECONDS)):
                 self._save()
             if must_tell:
                 self._tell(is_last)
-                losses, began = [], time.monotonic()
+                losses, began, first = [], time.monotonic(), trainer.steps_done
 
     def _save(self) -> None:
         state = self.trainer.tensors() | {"losses": torch.tensor(self.losses, device="cpu")}

@@ -1,6 +1,6 @@
 """Adam, and SOAP for the decoder, on a model whose number of Gaussians changes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -82,7 +82,10 @@ class Optimiser:
             groups.append(
                 self._group("network", [p for p in field.parameters() if p not in self.soap.state])
             )
-        self.adam = torch.optim.Adam(groups, eps=1e-15, fused=True)
+        self.adam = torch.optim.Adam(
+            groups, eps=1e-15, fused=True, capturable=model.device.type == "cuda"
+        )
+        self._list_rates()
 
     def _group(self, name: str, parameters: list[Any]) -> dict[str, Any]:
         target, _, kind = name.partition("_")
@@ -91,24 +94,25 @@ class Optimiser:
             rate *= self.config.sh_rate_gain
         return {"params": parameters, "name": name, "rate": rate, "decay": decay}
 
-    def step(
-        self, share_of_rate: Callable[[float], float], decoder_steps: int | None = None
-    ) -> None:
-        """`share_of_rate` maps a final share of a rate to the present one.
+    def _list_rates(self) -> None:
+        """On the device, where a CUDA graph can scale them. SOAP's is the last."""
+        pairs = [(group["rate"], group["decay"]) for group in self.adam.param_groups]
+        pairs.append(self._rates["network"])
+        self._first_rates, self._decays = torch.tensor(pairs, device=self.model.device).T
 
-        `decoder_steps` counts the decoder's earlier updates; None leaves it as it is.
-        """
-        for group in self.adam.param_groups:
-            group["lr"] = group["rate"] * share_of_rate(group["decay"])
+    def step(self, progress: Tensor, factors: Tensor, turn: int) -> None:
+        """Rates decay with `progress`, and are then scaled by Adam's and SOAP's `factors`."""
+        rates = self._first_rates * self._decays**progress
+        for group, rate in zip(self.adam.param_groups, rates[:-1] * factors[0], strict=True):
+            group["lr"] = rate
         self.adam.step()
         self.adam.zero_grad()
-        if decoder_steps is not None:
-            rate, decay = self._rates["network"]
-            self.soap.step(rate * share_of_rate(decay), decoder_steps)
+        self.soap.step(rates[-1] * factors[1], observes=turn % 2 == 0)
 
     def add_gaussian_parameter(self, name: str, value: Tensor) -> None:
         self.model.gaussians[name] = nn.Parameter(value)
         self.adam.add_param_group(self._group(name, [self.model.gaussians[name]]))
+        self._list_rates()
 
     def rearrange(self, sources: Tensor, is_new: Tensor) -> None:
         """Makes Gaussian i a copy of `sources[i]`; one that `is_new` starts without momentum."""

@@ -1,7 +1,7 @@
 """The training pictures, ready for a step to use without touching the host."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
@@ -132,6 +132,13 @@ class TrainingSet:
         size = camera.width // factor, camera.height // factor
         mask = planes[4:] if len(planes) > 4 else None
         return Sample(index, view, planes[:4], mask, self._times[index], size, subject_rays)
+
+    def whole(self, index: int, shrink_factor: int) -> Sample:
+        """With tensors of the same shapes for all pictures of one size, as a CUDA graph needs."""
+        sample = self.sample(index, shrink_factor)
+        if sample.subject_rays is None:
+            return replace(sample, subject_rays=sample.t.new_zeros(_SUBJECT_RAYS, 2))
+        return sample
 
     def subject(self, index: int) -> Sample:
         """The box around the subject, with all else made transparent."""

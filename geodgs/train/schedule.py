@@ -1,5 +1,8 @@
 """What happens at which step. It depends on the step alone, so a resumed run carries on alike."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -16,6 +19,7 @@ _FEWEST_ROUNDS = 20  # of density control, however short the run
 _WHOLE_PICTURE_EVERY = 7  # steps; floaters outside the subject's box are seen only then
 # By then what is left is a few large errors at edges. Any earlier, it slows the motion's fit.
 _SQUARED_FROM = 0.93
+TURNS = 4  # whatever takes turns from step to step repeats after this many
 
 
 class ScheduleSettings(Settings):
@@ -61,6 +65,27 @@ class ScheduleSettings(Settings):
     """The moments at which all Gaussians are made faint."""
 
 
+class Phase(NamedTuple):
+    """Every choice that a step makes. Two steps of one phase launch the same kernels."""
+
+    turn: int
+    is_first: bool  # fits the geometry, and not the second appearance
+    ends_group: bool
+    is_growing: bool
+    corrects: bool  # poses and exposure wait until there is a scene to be measured against
+    shuffles: bool
+    supersamples: bool  # three steps in four: with fewer, Cycles falls over 1 dB behind our render
+    squares_error: bool
+    shrink_factor: int
+    sh_degree: int
+
+
+def order_noise(dither: Tensor | float, like: Tensor) -> Tensor:
+    """For each column: of unit variance and, unlike a generator's, the same on every device."""
+    noise = torch.arange(like.shape[1], device=like.device).mul(1 + 2 * dither)
+    return noise.sin_().mul_(2**0.5)
+
+
 class Schedule:
     def __init__(self, config: ScheduleSettings, times: np.ndarray, moves: bool = True) -> None:
         """`times` are those of the training frames, from 0 to 1."""
@@ -71,12 +96,14 @@ class Schedule:
         every = min(config.density_every, max(config.steps // _FEWEST_ROUNDS, 10))
         self.density_every = self._in_groups(every)
         self.resets = {self._in_groups(self.step_at(share)) for share in config.opacity_resets}
+        self.span = math.lcm(config.views_per_encoding, TURNS)  # steps, after which phases repeat
         rng = np.random.default_rng(config.seed)
         self.from_middle = np.argsort(np.abs(times - 0.5), kind="stable")
         self._distances = np.abs(times - 0.5)[self.from_middle]
         self.frames = self._choose_frames(rng, moves)
         shape = self.total_steps, 3
         self.backgrounds = rng.random(shape) if config.random_background else np.ones(shape)
+        self.dithers = np.arange(self.total_steps) * _GOLDEN / 2 % 1  # spread evenly from 0 to 1
 
     def step_at(self, share: float) -> int:
         return round(share * self.config.steps)
@@ -108,45 +135,42 @@ class Schedule:
     def ends_group(self, steps_done: int) -> bool:
         return steps_done >= self.config.steps or steps_done % self.config.views_per_encoding == 0
 
-    def decay(self, step: int, final_share: float) -> float:
-        return final_share ** (min(step / self.config.steps, 1) ** self.config.decay_power)
+    def ends_span(self, steps_done: int, about: int) -> bool:
+        """Every `about` steps, rounded up to whole spans."""
+        return steps_done % (about + -about % self.span) == 0
 
-    def shrink_factor(self, step: int) -> int:
-        return 2 if step < self.step_at(self.config.coarse_until) else 1
+    def progress(self, step: int) -> float:
+        """A learning rate is its first value times its decay to this power."""
+        return min(step / self.config.steps, 1) ** self.config.decay_power
 
-    def order_noise(self, step: int, like: Tensor) -> Tensor | None:
-        """For each column: of unit variance and, unlike a generator's, the same on every device."""
-        if not self.step_at(self.config.shuffle_from) <= step < self.config.steps:
-            return None
-        noise = torch.arange(like.shape[1], device=like.device).mul(1 + step * _GOLDEN % 2)
-        return noise.sin_().mul_(2**0.5)
-
-    def supersamples(self, step: int) -> bool:
-        """Three steps in four. With fewer, Cycles falls over 1 dB behind our own render."""
-        is_late = self.step_at(self.config.supersample_from) <= step < self.config.steps
-        return is_late and step % 4 != 3
-
-    def squares_error(self, step: int) -> bool:
-        return step >= self.step_at(_SQUARED_FROM)
-
-    def sh_degree(self, step: int) -> int:
-        return min(step // max(self.step_at(self.config.sh_degree_every), 1), 3)
+    def phase(self, step: int) -> Phase:
+        config, turn, is_first = self.config, step % TURNS, step < self.config.steps
+        return Phase(
+            turn,
+            is_first,
+            self.ends_group(step + 1),
+            is_growing=step < self.step_at(config.grow_until),
+            corrects=is_first and step >= self.step_at(_CORRECT_FROM),
+            shuffles=is_first and step >= self.step_at(config.shuffle_from),
+            supersamples=is_first and step >= self.step_at(config.supersample_from) and turn < 3,
+            squares_error=step >= self.step_at(_SQUARED_FROM),
+            shrink_factor=2 if step < self.step_at(config.coarse_until) else 1,
+            sh_degree=min(step // max(self.step_at(config.sh_degree_every), 1), 3),
+        )
 
     def crops(self, step: int) -> bool:
         return self.config.crop_to_subject and step % _WHOLE_PICTURE_EVERY != 0
-
-    def is_growing(self, step: int) -> bool:
-        return step < self.step_at(self.config.grow_until)
-
-    def corrects(self, step: int) -> bool:
-        """Poses and exposure wait until there is a scene to be measured against."""
-        return step >= self.step_at(_CORRECT_FROM)
 
     def controls_density(self, steps_done: int) -> bool:
         config = self.config
         last = min(self.step_at(max(config.prune_until, config.grow_until)), config.steps - 1)
         is_due = steps_done % self.density_every == 0
         return is_due and self.step_at(config.grow_from) <= steps_done <= last
+
+    def intervenes(self, step: int) -> bool:
+        """Whether the host has work just before this step, besides that at the ends of spans."""
+        starts = self.motion_from, self.config.steps, self.total_steps, *self.resets
+        return step in starts or self.controls_density(step)
 
     def growth(self, steps_done: int) -> float | None:
         """How far growth should have come, from 0 to 1; None while there is none."""

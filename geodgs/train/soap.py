@@ -6,6 +6,7 @@ A coordinate network's inputs are strongly correlated, so plain Adam learns fast
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,12 @@ _MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.99, 0.99
 _WIDEST = 160  # a longer side is not rotated, which would cost more than it gains
 _WARM_UP = 30  # steps
 _SIDES = ("left", "right")
+
+
+def rate_factor(count: np.ndarray) -> np.ndarray:
+    """For the `count`th update: the warm-up, and Adam's correction of its bias."""
+    bias = (1 - _SQUARES**count) ** 0.5 / (1 - _MOMENTUM**count)
+    return np.minimum(count / _WARM_UP, 1) * bias
 
 
 class Soap:
@@ -29,26 +36,29 @@ class Soap:
                     state[f"{side}_basis"] = torch.eye(size, device=weight.device).T  # as QR's are
 
     @torch.no_grad()
-    def step(self, rate: float, steps_done: int) -> None:
-        """`steps_done` counts this optimiser's earlier updates."""
-        count = steps_done + 1
-        rate *= min(count / _WARM_UP, 1) * (1 - _SQUARES**count) ** 0.5 / (1 - _MOMENTUM**count)
+    def step(self, rate: Tensor | float, observes: bool) -> None:
+        """`rate` includes `rate_factor`. Only a step that `observes` adds to the covariances."""
+        weights, states = [*self.state], [*self.state.values()]
+        if not weights or weights[0].grad is None:
+            return
+        rotated = []
         for weight, state in self.state.items():
             grad, weight.grad = weight.grad, None
             assert grad is not None
-            if steps_done % 2 == 0:
-                for side, g in zip(_SIDES, (grad, grad.T), strict=True):
-                    if (covariance := state.get(f"{side}_covariance")) is not None:
-                        covariance.addmm_(g, g.T, beta=_COVARIANCE)
-            rotated = _into_basis(grad, state)
-            state["exp_avg"].lerp_(rotated, 1 - _MOMENTUM)
-            state["exp_avg_sq"].lerp_(rotated.square(), 1 - _SQUARES)
-            direction = state["exp_avg"] / state["exp_avg_sq"].sqrt().add_(1e-12)
-            weight.sub_(_out_of_basis(direction, state), alpha=rate)
-        if steps_done % (10 if steps_done < 200 else 40) == 4:
-            self._refresh_bases()
+            for side, g in zip(_SIDES, (grad, grad.T), strict=True):
+                if observes and (covariance := state.get(f"{side}_covariance")) is not None:
+                    covariance.addmm_(g, g.T, beta=_COVARIANCE)
+            rotated.append(_into_basis(grad, state))
+        means, squares = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq"))
+        torch._foreach_lerp_(means, rotated, 1 - _MOMENTUM)
+        torch._foreach_lerp_(squares, torch._foreach_mul(rotated, rotated), 1 - _SQUARES)
+        sizes = torch._foreach_sqrt(squares)
+        torch._foreach_add_(sizes, 1e-12)
+        steps = [*map(_out_of_basis, torch._foreach_div(means, sizes), states)]
+        torch._foreach_sub_(weights, torch._foreach_mul(steps, rate))
 
-    def _refresh_bases(self) -> None:
+    @torch.no_grad()
+    def refresh_bases(self) -> None:
         for state in self.state.values():
             for axis, side in enumerate(_SIDES):
                 if (old := state.get(f"{side}_basis")) is not None:
@@ -59,8 +69,8 @@ class Soap:
                     new = torch.linalg.qr((product + 1e-7 * old)[:, order]).Q
                     change = old.T @ new
                     for key, mixing in ("exp_avg", change), ("exp_avg_sq", change.square()):
-                        state[key] = state[key] @ mixing if axis else mixing.T @ state[key]
-                    state[f"{side}_basis"] = new
+                        state[key].copy_(state[key] @ mixing if axis else mixing.T @ state[key])
+                    old.copy_(new)
 
 
 def _into_basis(matrix: Tensor, state: dict[str, Any]) -> Tensor:

@@ -27,10 +27,11 @@ from geodgs.train.losses import (
     weighted_terms,
 )
 from geodgs.train.samples import Sample, TrainingSet
-from geodgs.train.schedule import Schedule
+from geodgs.train.schedule import Schedule, order_noise
 from geodgs.train.second_appearance import filter_stretch
 
 _BYTES_PER_GAUSSIAN = 1200  # its table, Adam's moments, and their copies in a checkpoint
+_SETTLE_EVERY = 16  # steps
 _ORDER = (*MOVING_LAYERS, "static")
 
 
@@ -82,7 +83,7 @@ class FootageTrainer:
         if step == config.steps:
             self._start_second_appearance()
         if step < config.steps:
-            share = schedule.decay(step, config.attribute_decay)
+            share = config.attribute_decay ** schedule.progress(step)
         else:
             share = 1 - 0.9 * (step - config.steps) / (self.total_steps - config.steps)
         loss = self._backpropagate(schedule.frames[step], is_alone=step < self._whole_from)
@@ -96,7 +97,11 @@ class FootageTrainer:
         is_due = done < config.steps and schedule.ends_group(done)
         if is_due and isinstance(subject := self.fits.get("subject"), FieldFit):
             subject.end_group(share)
+        if done % _SETTLE_EVERY == 0:
+            self.room.settle()
         return loss.detach()
+
+    advance = step  # each frame has other Gaussians, so no CUDA graph would be used twice in a row
 
     def _splats(self, sample: Sample, names: Sequence[str]) -> tuple[Splats | None, int]:
         """And how many of them are the subject's."""
@@ -111,13 +116,13 @@ class FootageTrainer:
         splats, subject = self._splats(sample, _ORDER[:1] if is_alone else _ORDER)
         if splats is None:
             return sample.t.new_zeros(())
-        is_first = step < config.steps
-        target = config.appearance if is_first else other_target(config.appearance)
+        phase, dither = schedule.phase(step), float(schedule.dithers[step])
+        target = config.appearance if phase.is_first else other_target(config.appearance)
         deformed = Deformed(splats.position, splats.rotation, splats.log_scale)
-        state = Step(step, False, sample, self.priors, deformed, splats.opacity_logit, subject)
+        state = Step(phase, dither, sample, self.priors, deformed, splats.opacity_logit, subject)
         channels = [] if is_alone else extra_channels(state)
         extra = channels[step % len(channels)] if channels else None
-        with torch.set_grad_enabled(is_first and not is_alone):
+        with torch.set_grad_enabled(phase.is_first and not is_alone):
             view, gain = self._corrections.of(sample)
         rendering = rasterize(
             splats,
@@ -125,11 +130,11 @@ class FootageTrainer:
             config.look(target),
             extra=extra and extra.values,
             room=None if is_alone else self.room,
-            order_noise=schedule.order_noise(step, splats.position)
-            if target == "blender"
+            order_noise=order_noise(dither, splats.position)
+            if phase.shuffles and target == "blender"
             else None,
         )
-        squared = config.squared_weight if schedule.squares_error(step) else 0
+        squared = config.squared_weight if phase.squares_error else 0
         error = photometric_error(
             rendering,
             sample.rgba,

@@ -9,12 +9,13 @@ from geodgs.model.deformation import Deformation, Deformed
 from geodgs.priors import Priors
 from geodgs.train.losses.photometric import ExtraChannel
 from geodgs.train.samples import Sample
+from geodgs.train.schedule import Phase
 
 
 @dataclass(frozen=True)
 class Step:
-    number: int
-    is_growing: bool  # density control may still add Gaussians
+    phase: Phase
+    dither: Tensor | float  # from 0 to 1, and new at each step
     sample: Sample
     priors: Priors
     deformed: Deformed  # the Gaussians that the step draws, at the sample's time
