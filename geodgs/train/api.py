@@ -11,6 +11,7 @@ from typing import Any
 from geodgs.capture import Capture, Selection
 from geodgs.errors import GeodgsError
 from geodgs.io.files import validate
+from geodgs.kernels.allocator import keep_freed_memory
 from geodgs.kernels.devices import choose_device, device_name
 from geodgs.progress import Progress, Reporter
 from geodgs.run.checkpoint import read_checkpoint, read_summary
@@ -53,6 +54,7 @@ def train_run(
         report(progress)
 
     with claim(output, request, resume, overwrite) as folder:
+        keep_freed_memory()
         torch_device = choose_device(device, for_training=True)
         launch = Launch(folder, source, request, torch_device, report_or_stop)
         if not folder.is_staged:

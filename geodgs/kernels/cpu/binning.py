@@ -14,7 +14,6 @@ class Bins(NamedTuple):
 
     width: int
     height: int
-    boxes: np.ndarray  # (N, 4) pixel bounds: left, right, top, bottom
     tile_starts: np.ndarray  # (tiles + 1,) into the pairs
     pair_splats: np.ndarray  # (pairs,)
     tile_order: np.ndarray  # busiest first, so that dealing them out balances the threads
@@ -69,4 +68,4 @@ def bin_splats(boxes: Tensor, depth: Tensor, width: int, height: int, room: obje
     starts = np.concatenate([[0], counts.cumsum()])
     pair_splats = np.empty(starts[-1], np.int32)
     _fill(pixel_boxes, keys, counts.shape[1], starts.copy(), pair_splats)
-    return Bins(width, height, pixel_boxes, starts, pair_splats, np.argsort(-counts.ravel()))
+    return Bins(width, height, starts, pair_splats, np.argsort(-counts.ravel()))

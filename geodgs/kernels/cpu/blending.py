@@ -1,7 +1,7 @@
 """Alpha blending and its gradients. Threads take tiles; a splat visits only its own pixels.
 
-A splat's alpha is opacity * 2^-(u² + v²), with u = p dy + q dx and v = r dx. It is walked in
-strips eight pixels wide, down which dx, and so v, is constant.
+A splat's alpha is opacity * 2^-(u² + v²), with u = p dy + q dx and v = r dx. A tile is 8 by 8
+blocks, and a block's 4 by 4 pixels are one vector. The blocks that a splat meets are a set of bits.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numba import njit, prange
+from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from geodgs.kernels import ALPHA_MAX, ALPHA_MIN, CHANNELS, TRANSMITTANCE_MIN
@@ -18,18 +19,22 @@ from geodgs.kernels.cpu.binning import TILE, Bins
 from geodgs.kernels.cpu.simd import LANES
 from geodgs.kernels.cpu.threads import thread_count
 
-# A tile's state is (TILE, _PLANES, _STRIDE). A strip may overhang the tile; transmittance is zero
-# there. Planes: transmittance, four channels, and (backward) what later splats add to the loss.
-_PLANES, _STRIDE = CHANNELS + 2, TILE + LANES
-_ROW = _PLANES * _STRIDE
-_BEHIND = (CHANNELS + 1) * _STRIDE
+# A tile's state is (_BLOCKS, _PLANES, LANES), column by column. Beyond the image, transmittance is
+# zero. Planes: transmittance, four channels, and (backward) what later splats add to the loss.
+_SIDE = 4
+_ACROSS = TILE // _SIDE
+_BLOCKS, _PLANES = _ACROSS**2, CHANNELS + 2
+_BEHIND = (CHANNELS + 1) * LANES
+_CENTRES = np.float32(  # x and y of each block's pixels, from the tile's corner
+    np.indices((TILE, TILE))[::-1].reshape(2, *[_ACROSS, _SIDE] * 2).transpose(3, 1, 0, 2, 4) + 0.5
+).ravel()
 
-# A splat's record fills one cache line: x, y, p, q, r, log2 opacity, four channels, its box.
+# A splat's record fills one cache line: x, y, p, q, r, log2 opacity, and four channels.
 _RECORD = 16
 _GRADIENTS = 6 + CHANNELS
 _LOG2_ALPHA_MIN = np.float32(math.log2(ALPHA_MIN))
-_HALF, _ZERO = np.float32(0.5), np.float32(0)
-_SPLATS_PER_CHECK = 64  # how often a tile looks whether it has become opaque
+_ZERO = np.float32(0)
+_SPLATS_PER_CHECK = 64  # how often a tile looks which blocks have become opaque
 
 _OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
 _helper = njit(forceinline=True, _nrt=False, **_OPTIONS)
@@ -37,59 +42,85 @@ _tile_kernel = njit(_nrt=False, **_OPTIONS)
 
 
 @_helper
-def _strip_rows(records: np.ndarray, i: int, x: int, top: int, bottom: int) -> tuple[int, int]:
-    """The rows of the strip at x in which the splat can exceed ALPHA_MIN."""
-    p, q, r = records[i, 2], records[i, 3], records[i, 4]
-    dx_left = np.float32(x) + _HALF - records[i, 0]
-    dx_right = dx_left + np.float32(LANES - 1)
-    v = r * max(dx_left, -dx_right, _ZERO)
-    reach = np.sqrt(max(records[i, 5] - _LOG2_ALPHA_MIN - v * v, _ZERO))
-    middle = records[i, 1] + _HALF
-    first = middle - (reach + max(q * dx_left, q * dx_right)) / p
-    last = middle + (reach - min(q * dx_left, q * dx_right)) / p
-    low, high = max(np.float32(top), records[i, 12]), min(np.float32(bottom), records[i, 13])
-    return int(min(max(low, first), high)), int(max(min(high, last), low))
+def _ellipse(records: np.ndarray, i: int, left: int, top: int) -> Any:
+    """As vectors, with the centre measured from the tile's corner."""
+    x, y = records[i, 0] - np.float32(left), records[i, 1] - np.float32(top)
+    p, q, r, peak = records[i, 2], records[i, 3], records[i, 4], records[i, 5]
+    zero = simd.broadcast(0)
+    return zero + x, zero + y, zero + p, zero + q, zero + r, zero + peak
 
 
 @_helper
-def _strip_start(records: np.ndarray, i: int, x: int, y: int) -> tuple[Any, Any, Any, Any]:
-    """dx, dy and u in the strip's first row, and log2 alpha where u is zero."""
-    dx = simd.lane_numbers() + (np.float32(x) + _HALF - records[i, 0])
-    dy = simd.broadcast(np.float32(y) + _HALF - records[i, 1])
-    v = dx * records[i, 4]
-    return dx, dy, dy * records[i, 2] + dx * records[i, 3], records[i, 5] - v * v
+def _blocks_met(ellipse: Any) -> int:
+    """Where alpha can exceed ALPHA_MIN. Each lane works out one column of blocks."""
+    x, y, p, q, r, peak = ellipse
+    dx_left = _SIDE * simd.lane_numbers() + 0.5 - x
+    dx_right = dx_left + (_SIDE - 1)
+    v = r * simd.maximum(simd.maximum(0, dx_left), 0 - dx_right)
+    room = peak - _LOG2_ALPHA_MIN - v * v
+    reach, step = simd.sqrt(simd.maximum(0, room)), 1 / p
+    first = y + 0.5 - step * (reach + simd.maximum(q * dx_left, q * dx_right))
+    last = y + 0.5 + step * (reach - simd.minimum(q * dx_left, q * dx_right))
+    first = simd.minimum(_ACROSS, simd.maximum(0, first * (1 / _SIDE)))
+    last = simd.minimum(_ACROSS, simd.if_less(0, room, (last + (_SIDE - 1)) * (1 / _SIDE)))
+    return simd.bit_runs(first, simd.maximum(first, last))
 
 
 @_helper
-def _alpha(u: Any, peak: Any, transmittance: Any) -> Any:
-    exponent = peak - u * u
+def _alpha(ellipse: Any, block: int, transmittance: Any) -> tuple[Any, Any, Any, Any]:
+    """And dx, dy and u."""
+    x, y, p, q, r, peak = ellipse
+    dx = simd.load(_CENTRES, 2 * block * LANES) - x
+    dy = simd.load(_CENTRES, (2 * block + 1) * LANES) - y
+    u, v = p * dy + q * dx, r * dx
+    exponent = peak - v * v - u * u
     alpha = simd.if_less(_LOG2_ALPHA_MIN, exponent, simd.minimum(simd.exp2(exponent), ALPHA_MAX))
-    return simd.if_less(TRANSMITTANCE_MIN, transmittance, alpha)
+    return simd.if_less(TRANSMITTANCE_MIN, transmittance, alpha), dx, dy, u
 
 
 @_helper
-def _is_opaque(state: np.ndarray) -> bool:
-    for y in range(TILE):
-        open_pixels = simd.broadcast(0)
-        for x in range(0, TILE, LANES):
-            open_pixels += simd.if_less(TRANSMITTANCE_MIN, simd.load(state, y * _ROW + x), 1)
-        if simd.total(open_pixels) > 0:
-            return False
-    return True
+def _open_blocks(state: np.ndarray) -> int:
+    blocks = 0
+    for block in range(_BLOCKS):
+        transmittance = simd.load(state, block * _PLANES * LANES)
+        blocks |= np.int64(simd.any_less(TRANSMITTANCE_MIN, transmittance)) << block
+    return blocks
 
 
 @_helper
-def _open_tile(state: np.ndarray, tile: int, width: int, height: int) -> tuple[int, int, int, int]:
-    """Clears the state, and returns the tile's left, right, top and bottom."""
+def _move(state: np.ndarray, plane: int, image: np.ndarray, left: int, top: int, out: bool) -> None:
+    """Copies one plane of a tile into its state, or `out` of it."""
+    width = min(TILE, image.shape[1] - left)
+    for y in range(min(TILE, len(image) - top)):
+        row, lane = image[top + y, left:], y % _SIDE * _SIDE
+        for column in range(_ACROSS):
+            own, pixels = state[column * _ACROSS + y // _SIDE, plane, lane:], row[column * _SIDE :]
+            # The same loop twice, since only a constant length makes it one instruction.
+            count = width - column * _SIDE
+            if count >= _SIDE:
+                _copy(pixels if out else own, own if out else pixels, _SIDE)
+            else:
+                _copy(pixels if out else own, own if out else pixels, count)
+
+
+@_helper
+def _copy(target: np.ndarray, source: np.ndarray, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+@_helper
+def _open_tile(state: np.ndarray, tile: int, width: int, height: int) -> tuple[int, int]:
+    """Clears the state, and returns the tile's left and top."""
     columns = (width + TILE - 1) // TILE
     left, top = tile % columns * TILE, tile // columns * TILE
-    right, bottom = min(left + TILE, width), min(top + TILE, height)
-    for at in range(0, TILE * _ROW, LANES):
-        simd.store(state, at, simd.broadcast(0))
-    for y in range(bottom - top):
-        for x in range(right - left):
-            state[y, 0, x] = 1
-    return left, right, top, bottom
+    for block in range(_BLOCKS):
+        x, y = simd.load(_CENTRES, 2 * block * LANES), simd.load(_CENTRES, (2 * block + 1) * LANES)
+        inside = simd.if_less(x, width - left, simd.if_less(y, height - top, 1))
+        simd.store(state, block * _PLANES * LANES, inside)
+        for plane in range(1, _PLANES):
+            simd.store(state, (block * _PLANES + plane) * LANES, simd.broadcast(0))
+    return left, top
 
 
 @_tile_kernel
@@ -99,40 +130,34 @@ def _forward_tile(
     tile: int,
     state: np.ndarray,
     image: np.ndarray,
-    seen: np.ndarray,
+    met: np.ndarray,
 ) -> None:
-    left, right, top, bottom = _open_tile(state, tile, image.shape[2], image.shape[1])
+    left, top = _open_tile(state, tile, image.shape[2], image.shape[1])
+    # A loop of its own, which has no branch to mispredict.
     for pair in range(len(splats)):
-        if pair % _SPLATS_PER_CHECK == _SPLATS_PER_CHECK - 1 and _is_opaque(state):
-            break
-        simd.prefetch(records, splats[min(pair + 4, len(splats) - 1)] * _RECORD)
+        simd.prefetch(records, splats[min(pair + 8, len(splats) - 1)] * _RECORD)
+        met[pair] = _blocks_met(_ellipse(records, splats[pair], left, top))
+    open_blocks = 0
+    for pair in range(len(splats)):
+        if pair % _SPLATS_PER_CHECK == 0:
+            open_blocks = _open_blocks(state)
+        met[pair] = blocks = met[pair] & open_blocks
         i = splats[pair]
-        p = records[i, 2]
+        ellipse = _ellipse(records, i, left, top)
         c0, c1, c2, c3 = records[i, 6], records[i, 7], records[i, 8], records[i, 9]
-        weights = simd.broadcast(0)
-        for x in range(max(left, int(records[i, 10])), min(right, int(records[i, 11])), LANES):
-            first, last = _strip_rows(records, i, x, top, bottom)
-            _, _, u, peak = _strip_start(records, i, x, first)
-            for y in range(first - top, last - top):
-                at = y * _ROW + x - left
-                transmittance = simd.load(state, at)
-                weight = transmittance * _alpha(u, peak, transmittance)
-                simd.store(state, at, transmittance - weight)
-                for plane, value in (1, c0), (2, c1), (3, c2), (4, c3):
-                    offset = at + plane * _STRIDE
-                    simd.store(state, offset, simd.load(state, offset) + weight * value)
-                weights += weight
-                u += p
-        seen[pair] = simd.total(weights) > 0
-    channels = len(image) - 1
-    for y in range(bottom - top):
-        for channel in range(channels):
-            row = image[channel, top + y, left:right]
-            for x in range(right - left):
-                row[x] = state[y, 1 + channel, x]
-        row = image[channels, top + y, left:right]
-        for x in range(right - left):
-            row[x] = np.float32(1) - state[y, 0, x]
+        while blocks:
+            block, blocks = trailing_zeros(blocks), blocks & (blocks - 1)
+            at = block * _PLANES * LANES
+            transmittance = simd.load(state, at)
+            weight = transmittance * _alpha(ellipse, block, transmittance)[0]
+            simd.store(state, at, transmittance - weight)
+            for plane, value in (1, c0), (2, c1), (3, c2), (4, c3):
+                offset = at + plane * LANES
+                simd.store(state, offset, simd.load(state, offset) + weight * value)
+    for at in range(0, _BLOCKS * _PLANES * LANES, _PLANES * LANES):
+        simd.store(state, at, 1 - simd.load(state, at))
+    for plane in range(len(image)):
+        _move(state, (plane + 1) % len(image), image[plane], left, top, True)
 
 
 @_tile_kernel
@@ -141,75 +166,44 @@ def _backward_tile(
     splats: np.ndarray,
     tile: int,
     state: np.ndarray,
-    image: np.ndarray,
+    behind_image: np.ndarray,
     grad_image: np.ndarray,
-    seen: np.ndarray,
+    met: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    left, right, top, bottom = _open_tile(state, tile, image.shape[2], image.shape[1])
-    channels = len(image) - 1
-    for y in range(bottom - top):
-        for channel in range(channels + 1):
-            values = image[channel, top + y, left:right]
-            grads = grad_image[channel, top + y, left:right]
-            # Alpha is one minus the final transmittance, which is what splats scale.
-            offset = np.float32(channel == channels)
-            for x in range(right - left):
-                state[y, CHANNELS + 1, x] += grads[x] * (values[x] - offset)
-            if channel < channels:
-                for x in range(right - left):
-                    state[y, 1 + channel, x] = grads[x]
+    left, top = _open_tile(state, tile, grad_image.shape[2], grad_image.shape[1])
+    for channel in range(len(grad_image) - 1):
+        _move(state, 1 + channel, grad_image[channel], left, top, False)
+    _move(state, CHANNELS + 1, behind_image, left, top, False)
     zero = simd.broadcast(0)
     for pair in range(len(splats)):
         simd.prefetch(records, splats[min(pair + 4, len(splats) - 1)] * _RECORD)
-        if not seen[pair]:
+        i, blocks = splats[pair], met[pair]
+        if not blocks:
             continue
-        i = splats[pair]
-        p, q, r = records[i, 2], records[i, 3], records[i, 4]
+        ellipse = _ellipse(records, i, left, top)
         c0, c1, c2, c3 = records[i, 6], records[i, 7], records[i, 8], records[i, 9]
         d0 = d1 = d2 = d3 = zero
-        s_all = s_u_all = s_u_dy = s_u_dx = s_dx = s_dx_dx = zero  # s: the gradient of log alpha
-        for x in range(max(left, int(records[i, 10])), min(right, int(records[i, 11])), LANES):
-            first, last = _strip_rows(records, i, x, top, bottom)
-            dx, dy, u, peak = _strip_start(records, i, x, first)
-            s_strip = s_u_strip = zero
-            for y in range(first - top, last - top):
-                at = y * _ROW + x - left
-                transmittance = simd.load(state, at)
-                alpha = _alpha(u, peak, transmittance)
-                weight = transmittance * alpha
-                g0, g1 = simd.load(state, at + _STRIDE), simd.load(state, at + 2 * _STRIDE)
-                g2, g3 = simd.load(state, at + 3 * _STRIDE), simd.load(state, at + 4 * _STRIDE)
-                d0, d1, d2, d3 = (
-                    d0 + weight * g0,
-                    d1 + weight * g1,
-                    d2 + weight * g2,
-                    d3 + weight * g3,
-                )
-                own = weight * (g0 * c0 + g1 * c1 + g2 * c2 + g3 * c3)
-                behind = simd.load(state, at + _BEHIND) - own
-                simd.store(state, at, transmittance - weight)
-                simd.store(state, at + _BEHIND, behind)
-                s = simd.if_less(alpha, ALPHA_MAX, own - behind * (alpha / (1 - alpha)))
-                s_strip += s
-                s_u_strip += s * u
-                s_u_dy += s * u * dy
-                u += p
-                dy += 1
-            s_all += s_strip
-            s_u_all += s_u_strip
-            s_u_dx += s_u_strip * dx
-            s_dx += s_strip * dx
-            s_dx_dx += s_strip * dx * dx
-        k = np.float32(2 * math.log(2))
-        sums[pair, 0] = k * simd.total(s_u_all * q + s_dx * (r * r))
-        sums[pair, 1] = k * p * simd.total(s_u_all)
-        sums[pair, 2] = -k * simd.total(s_u_dy)
-        sums[pair, 3] = -k * simd.total(s_u_dx)
-        sums[pair, 4] = -k * r * simd.total(s_dx_dx)
-        sums[pair, 5] = _HALF * k * simd.total(s_all)
-        sums[pair, 6], sums[pair, 7] = simd.total(d0), simd.total(d1)
-        sums[pair, 8], sums[pair, 9] = simd.total(d2), simd.total(d3)
+        s_all = s_u = s_u_dy = s_u_dx = s_dx = s_dx_dx = zero  # s: the gradient of log alpha
+        while blocks:
+            block, blocks = trailing_zeros(blocks), blocks & (blocks - 1)
+            at = block * _PLANES * LANES
+            transmittance = simd.load(state, at)
+            alpha, dx, dy, u = _alpha(ellipse, block, transmittance)
+            weight = transmittance * alpha
+            g0, g1 = simd.load(state, at + LANES), simd.load(state, at + 2 * LANES)
+            g2, g3 = simd.load(state, at + 3 * LANES), simd.load(state, at + 4 * LANES)
+            d0, d1, d2, d3 = d0 + weight * g0, d1 + weight * g1, d2 + weight * g2, d3 + weight * g3
+            own = weight * (g0 * c0 + g1 * c1 + g2 * c2 + g3 * c3)
+            behind = simd.load(state, at + _BEHIND) - own
+            simd.store(state, at, transmittance - weight)
+            simd.store(state, at + _BEHIND, behind)
+            s = simd.if_less(alpha, ALPHA_MAX, own - behind * (alpha / (1 - alpha)))
+            s_all, s_u, s_dx = s_all + s, s_u + s * u, s_dx + s * dx
+            s_u_dy, s_u_dx = s_u_dy + s * u * dy, s_u_dx + s * u * dx
+            s_dx_dx += s * dx * dx
+        terms = s_dx, s_u, s_u_dy, s_u_dx, s_dx_dx, s_all, d0, d1, d2, d3
+        simd.store(sums, pair * LANES, simd.totals(terms))
 
 
 @_helper
@@ -219,14 +213,12 @@ def _dealt(turn: int, thread: int, threads: int) -> int:
 
 
 @njit(parallel=True, **_OPTIONS)
-def _pack(ellipses: np.ndarray, channels: np.ndarray, boxes: np.ndarray, out: np.ndarray) -> None:
+def _pack(ellipses: np.ndarray, channels: np.ndarray, out: np.ndarray) -> None:
     for i in prange(len(out)):
         for k in range(6):
             out[i, k] = ellipses[k, i]
         for k in range(CHANNELS):
             out[i, 6 + k] = channels[k, i] if k < len(channels) else _ZERO
-        for k in range(4):
-            out[i, 10 + k] = boxes[i, k]
 
 
 @njit(parallel=True, **_OPTIONS)
@@ -237,7 +229,7 @@ def _forward(
     order: np.ndarray,
     states: np.ndarray,
     image: np.ndarray,
-    seen: np.ndarray,
+    met: np.ndarray,
 ) -> None:
     for thread in prange(len(states)):
         for turn in range(len(order) // len(states) + 1):
@@ -245,7 +237,7 @@ def _forward(
             if rank < len(order):
                 tile = order[rank]
                 a, b = starts[tile], starts[tile + 1]
-                _forward_tile(records, splats[a:b], tile, states[thread], image, seen[a:b])
+                _forward_tile(records, splats[a:b], tile, states[thread], image, met[a:b])
 
 
 @njit(parallel=True, **_OPTIONS)
@@ -255,9 +247,9 @@ def _backward(
     splats: np.ndarray,
     order: np.ndarray,
     states: np.ndarray,
-    image: np.ndarray,
+    behind: np.ndarray,
     grad_image: np.ndarray,
-    seen: np.ndarray,
+    met: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     for thread in prange(len(states)):
@@ -267,18 +259,46 @@ def _backward(
                 tile, state = order[rank], states[thread]
                 a, b = starts[tile], starts[tile + 1]
                 _backward_tile(
-                    records, splats[a:b], tile, state, image, grad_image, seen[a:b], sums[a:b]
+                    records, splats[a:b], tile, state, behind, grad_image, met[a:b], sums[a:b]
                 )
 
 
+@njit(parallel=True, **_OPTIONS)
+def _behind(image: np.ndarray, grad_image: np.ndarray, out: np.ndarray) -> None:
+    """What all splats add to the loss. Alpha is one minus the transmittance, which they scale."""
+    for y in prange(len(out)):
+        for x in range(out.shape[1]):
+            out[y, x] = grad_image[-1, y, x] * (image[-1, y, x] - np.float32(1))
+        for channel in range(len(image) - 1):
+            for x in range(out.shape[1]):
+                out[y, x] += grad_image[channel, y, x] * image[channel, y, x]
+
+
 @njit(**_OPTIONS)
-def _sum_pairs(splats: np.ndarray, seen: np.ndarray, sums: np.ndarray, out: np.ndarray) -> None:
+def _sum_pairs(splats: np.ndarray, met: np.ndarray, sums: np.ndarray, out: np.ndarray) -> None:
     """In a fixed order, so that gradients do not depend on the number of threads."""
     for pair in range(len(splats)):
-        if seen[pair]:
-            i = splats[pair]
-            for k in range(_GRADIENTS):
-                out[i, k] += sums[pair, k]
+        simd.prefetch(out, splats[min(pair + 16, len(splats) - 1)] * LANES)
+        if met[pair]:
+            at = splats[pair] * LANES
+            simd.store(out, at, simd.load(out, at) + simd.load(sums, pair * LANES))
+
+
+@njit(parallel=True, **_OPTIONS)
+def _gradients(records: np.ndarray, sums: np.ndarray, out: np.ndarray) -> None:
+    k = np.float32(2 * math.log(2))
+    for i in prange(len(records)):
+        p, q, r = records[i, 2], records[i, 3], records[i, 4]
+        s_dx, s_u = sums[i, 0], sums[i, 1]
+        # A splat that was not drawn may have no finite ellipse.
+        is_drawn = s_dx != 0 or s_u != 0 or sums[i, 4] != 0
+        out[0, i] = k * (s_u * q + s_dx * r * r) if is_drawn else _ZERO
+        out[1, i] = k * p * s_u if is_drawn else _ZERO
+        out[2, i], out[3, i] = -k * sums[i, 2], -k * sums[i, 3]
+        out[4, i] = -k * r * sums[i, 4] if is_drawn else _ZERO
+        out[5, i] = k / np.float32(2) * sums[i, 5]
+        for row in range(6, _GRADIENTS):
+            out[row, i] = sums[i, row]
 
 
 def _empty(*shape: int) -> np.ndarray:
@@ -286,24 +306,27 @@ def _empty(*shape: int) -> np.ndarray:
 
 
 def _schedule(bins: Bins) -> tuple[np.ndarray, ...]:
-    states = _empty(thread_count(), TILE, _PLANES, _STRIDE)
+    states = _empty(thread_count(), _BLOCKS, _PLANES, LANES)
     return bins.tile_starts, bins.pair_splats, bins.tile_order, states
 
 
 def blend_forward(bins: Bins, ellipses: Tensor, channels: Tensor) -> tuple[Tensor, Any]:
     schedule = _schedule(bins)
     records = _empty(ellipses.shape[1], _RECORD)
-    _pack(ellipses.numpy(), channels.numpy(), bins.boxes, records)
+    _pack(ellipses.numpy(), channels.numpy(), records)
     image = _empty(len(channels) + 1, bins.height, bins.width)
-    seen = np.zeros(len(bins.pair_splats), np.bool_)
-    _forward(records, *schedule, image, seen)
-    return torch.from_numpy(image), (records, seen)
+    met = np.empty(len(bins.pair_splats), np.int64)
+    _forward(records, *schedule, image, met)
+    return torch.from_numpy(image), (records, met)
 
 
 def blend_backward(bins: Bins, saved: Any, image: Tensor, grad_image: Tensor) -> Tensor:
-    records, seen = saved
-    sums = _empty(len(seen), _GRADIENTS)
-    _backward(records, *_schedule(bins), image.numpy(), grad_image.numpy(), seen, sums)
-    gradients = np.zeros((len(records), _GRADIENTS), np.float32)
-    _sum_pairs(bins.pair_splats, seen, sums, gradients)
-    return torch.from_numpy(np.ascontiguousarray(gradients.T))
+    records, met = saved
+    schedule, behind = _schedule(bins), _empty(bins.height, bins.width)
+    _behind(image.numpy(), grad_image.numpy(), behind)
+    by_pair, by_splat = _empty(len(met), LANES), _empty(len(records), LANES)
+    _backward(records, *schedule, behind, grad_image.numpy(), met, by_pair)
+    by_splat.fill(0)
+    _sum_pairs(bins.pair_splats, met, by_pair, by_splat)
+    _gradients(records, by_splat, gradients := _empty(_GRADIENTS, len(records)))
+    return torch.from_numpy(gradients)

@@ -1,4 +1,4 @@
-"""A vector of eight floats for Numba code.
+"""A vector of sixteen floats for Numba code.
 
 LLVM's own vectoriser gives up on the short, unaligned loops that small splats make.
 Arithmetic mixes vectors with numbers; `load` and `store` address an array as if it were flat.
@@ -6,16 +6,18 @@ Arithmetic mixes vectors with numbers; `load` and `store` address an array as if
 
 import operator
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from geodgs.kernels.cpu.vector_ir import F32, I32, VectorMath
 
-LANES = 8
+LANES = 16
 
 
 class VectorType(types.Type):
@@ -86,8 +88,54 @@ def minimum(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, x: Any) -> Any:
-    return types.float32(x), _lowering(VectorMath.total)
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """`a` where `b` is NaN, like `minimum`."""
+    return VECTOR(a, b), _lowering(VectorMath.maximum)
+
+
+@intrinsic
+def sqrt(_: Any, x: Any) -> Any:
+    return VECTOR(x), _lowering(VectorMath.sqrt)
+
+
+@intrinsic
+def totals(_: Any, vectors: Any) -> Any:
+    """Lane i is the sum of the tuple's vector i. Together, they take a third of the work."""
+
+    def lower(context: Any, builder: ir.IRBuilder, sig: Any, values: Any) -> ir.Value:
+        math, parts = VectorMath(builder, LANES), cgutils.unpack_tuple(builder, values[0])
+        for _ in range(LANES.bit_length() - 1):
+            pairs = list(zip_longest(parts[::2], parts[1::2], fillvalue=math.const(0)))
+            parts = [
+                math.add(*(math.shuffle(a, b, range(i, 2 * LANES, 2)) for i in (0, 1)))
+                for a, b in pairs
+            ]
+        return parts[0]
+
+    return VECTOR(vectors), lower
+
+
+@intrinsic
+def any_less(_: Any, a: Any, b: Any) -> Any:
+    def emit(math: VectorMath, a: ir.Value, b: ir.Value) -> ir.Value:
+        bits = math.builder.bitcast(math.less(a, b), ir.IntType(LANES))
+        return math.builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(a, b), _lowering(emit)
+
+
+@intrinsic
+def bit_runs(_: Any, first: Any, last: Any) -> Any:
+    """For the first eight lanes: byte i has the bits from `first[i]` to before `last[i]`."""
+
+    def emit(math: VectorMath, *ends: ir.Value) -> ir.Value:
+        b, half = math.builder, VectorMath(math.builder, 8)
+        low, high = (
+            b.shl(half.integer(1), b.fptosi(math.shuffle(x, x, range(8)), half.ints)) for x in ends
+        )
+        return b.bitcast(b.trunc(b.sub(high, low), ir.VectorType(ir.IntType(8), 8)), ir.IntType(64))
+
+    return types.int64(first, last), _lowering(emit)
 
 
 @intrinsic

@@ -78,14 +78,6 @@ class VectorMath:
     def maximum(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.where(self.less(a, b), b, a)
 
-    def total(self, a: ir.Value) -> ir.Value:
-        width = self.lanes
-        while width > 1:
-            width //= 2
-            halves = range(width), range(width, 2 * width)
-            a = self.add(*(self.shuffle(a, a, half) for half in halves))
-        return self.builder.extract_element(a, I32(0))
-
     def polynomial(self, coefficients: Sequence[float], x: ir.Value) -> ir.Value:
         result = self.const(coefficients[0])
         for coefficient in coefficients[1:]:
