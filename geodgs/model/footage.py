@@ -55,11 +55,14 @@ class Static(nn.Module):
 class FootageModel(nn.Module):
     """Lives in the normalised frame, with time from 0 to 1."""
 
+    clock: Tensor | None  # (2, frames): stated times, and the true ones that the motion follows
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
         self.layers: Any = nn.ModuleDict()
         self.corrections: Corrections | None = None
+        self.register_buffer("clock", None)
 
     def add_layer(self, name: str, tensors: Mapping[str, Tensor]) -> None:
         """Only the subject has the field: the others' nodes are many, and their motion slight."""
@@ -92,6 +95,10 @@ class FootageModel(nn.Module):
                 model.add_refit(name, own["refit"])
         if "corrections.turn" in tensors:
             model.corrections = Corrections(tensors["corrections.turn"].shape[-1])
+        if "clock" in tensors:
+            model.clock = tensors["clock"].double().reshape(2, -1)
+            if not (model.clock.diff() > 0).all():
+                raise ValueError("its clock does not run forward")
         model.load_state_dict(tensors)
         return model.to(device)
 
@@ -120,14 +127,17 @@ class FootageModel(nn.Module):
         return refitted(parts, layer.refit[:, columns])
 
     def _in_slots(
-        self, layer: Cohorts, features: Tensor | None, times: np.ndarray, t: float, target: Target
+        self, layer: Cohorts, features: Tensor | None, stated: np.ndarray, t: float, target: Target
     ) -> Parts:
-        table = layer.table
+        table, times, moment = layer.table, stated, t
+        if self.clock is not None:
+            both = np.interp([t, *stated], *self.clock.cpu().numpy())
+            moment, times = both[0], both[1:]
         slots = table.new_tensor(_SPARE)[:, None].repeat(1, int(layer.lane_starts[-1]))
-        frame = float(np.interp(t, times, np.arange(len(times))))
+        frame = float(np.interp(moment, times, np.arange(len(times))))
         alive = layer.born_in(round(frame) - layer.reach, round(frame) + layer.reach)
         if alive.gaussians.stop > alive.gaussians.start:
-            knots, weights = cubic_weights(times, t)
+            knots, weights = cubic_weights(times, moment)
             shifts = sum(
                 weight * layer.knots[:, layer.knot_columns(alive.nodes, int(near))]
                 for near, weight in zip(times.searchsorted(knots), weights, strict=True)

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from geodgs.geometry.camera import Camera
+from geodgs.geometry.normalisation import CAMERA_DISTANCE
 from geodgs.io.cache import Arrays
 from geodgs.priors.grids import Grid, box_around, cell_indices, filled, inset, resized
 from geodgs.priors.matching import match
@@ -10,6 +12,7 @@ from geodgs.priors.matching import match
 _PICTURE_PIXELS, _SUBJECT_PIXELS = 110_000, 130_000  # at most, for measuring
 _SMALLEST = 32  # px a side, for DIS
 _MARGIN = 16
+_EASY_SHIFT = 8  # px. DIS needs no guess for less, and warping would blur the picture
 _MATCHED_CELLS = 1200  # on the subject
 _LAB_WEIGHTS = np.float32([0.7, 1.5, 1.5])  # type: ignore[arg-type]
 
@@ -56,12 +59,27 @@ def _working_size(size: np.ndarray, pixels: int) -> tuple[int, ...]:
     return tuple(np.maximum(size * shrink, _SMALLEST).round().astype(int).tolist())
 
 
-def picture_flow(first: np.ndarray, second: np.ndarray) -> Arrays:
-    """What `Flow` takes, for two RGBA pictures."""
+def _camera_flow(a: Camera, b: Camera, size: tuple[int, ...]) -> np.ndarray:
+    """At that size, of a wall some way behind the subject. DIS alone loses a fast pan."""
+    a, b = a.resized(*size), b.resized(*size)
+    xy = cell_indices(np.empty(size[::-1])).reshape(-1, 2) + 0.5
+    ends, depth = b.project(a.unproject(xy, np.full(len(xy), 2 * CAMERA_DISTANCE)))
+    flow = np.where(depth[:, None] > 0, ends - xy, 0).astype(np.float32).reshape(*size[::-1], 2)
+    return flow * (_length(flow).max() > _EASY_SHIFT)
+
+
+def _refined(guess: np.ndarray, a: np.ndarray, b: np.ndarray, *options: int) -> np.ndarray:
+    rest = _dis(a, _warped(b, guess), *options)
+    return rest + _warped(guess, rest)
+
+
+def picture_flow(first: np.ndarray, second: np.ndarray, *cameras: Camera) -> Arrays:
+    """What `Flow` takes, for two RGBA pictures and their cameras, in the normalised frame."""
     size = np.array(first.shape[1::-1])
     small = _working_size(size, _PICTURE_PIXELS)
     a, b = (resized(cv2.cvtColor(x, cv2.COLOR_RGBA2GRAY), small) for x in (first, second))
-    flows, values = [_dis(a, b, 4), _dis(b, a, 4)], []
+    guesses = _camera_flow(*cameras, small), _camera_flow(*cameras[::-1], small)
+    flows, values = [_refined(guesses[0], a, b, 4), _refined(guesses[1], b, a, 4)], []
     for there, back in flows, flows[::-1]:
         ends = cell_indices(there) + there
         stays = ((ends >= 0) & (ends <= np.subtract(small, 1))).all(2)
@@ -120,10 +138,8 @@ def subject_flow(*frames: tuple[np.ndarray, np.ndarray]) -> Arrays:
         (ground + (grey - np.float32(ground)) * cv2.GaussianBlur(mask, (0, 0), 1)).astype(np.uint8)
         for grey, mask in zip(greys, masks, strict=True)
     ]
-    flows = []
-    for i, guess in enumerate(_first_guesses(pictures, masks)):
-        rest = _dis(greys[i], _warped(greys[1 - i], guess), 3, coarsest=2)
-        flows.append(rest + _warped(guess, rest))
+    guesses = enumerate(_first_guesses(pictures, masks))
+    flows = [_refined(guess, greys[i], greys[1 - i], 3, 2) for i, guess in guesses]
     values = []
     for i, flow in enumerate(flows):
         sure = _returns(flow, flows[1 - i], 1.5) & (masks[i] > 0.5)

@@ -60,7 +60,7 @@ def find_layers(
 
         return each_frame("depth", count, one, report)
 
-    whole = flows("flow", lambda i: picture_flow(pixels[i], pixels[i + 1]))
+    whole = flows("flow", lambda i: picture_flow(pixels[i], pixels[i + 1], *cameras[i : i + 2]))
     own = flows(
         "subject flow", lambda i: subject_flow(*((pixels[j], masks[j]) for j in (i, i + 1)))
     )

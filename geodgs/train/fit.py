@@ -16,6 +16,7 @@ from geodgs.model.corrections import Corrections
 from geodgs.model.footage import FootageModel
 from geodgs.model.scene import SceneModel
 from geodgs.priors import Priors
+from geodgs.priors.cadence import find_clock
 from geodgs.progress import Reporter
 from geodgs.render.inria import load_inria
 from geodgs.train.budget import BYTES_PER_PIXEL, gaussian_budget
@@ -70,6 +71,7 @@ def fit(
             with _seeded(config.seed):
                 model = first_model(config, priors, pictures)
             model.corrections = _corrections(config, len(frames))
+            model.clock = torch.from_numpy(find_clock(capture.frames, priors.normalisation))
         return FootageTrainer(model.to(device), samples, priors, schedule, config)
 
     if not (covered := samples.covered_pixels):

@@ -10,6 +10,7 @@ from geodgs.priors import Priors
 from geodgs.priors.flow import Flow, picture_flow, subject_flow
 from geodgs.priors.matching import match
 from geodgs.priors.tracks import follow
+from reference import look_at
 from trainers import DISC_Y, WALL_Y, toy_video
 
 
@@ -25,16 +26,24 @@ def misses(flow, start, end, backward=False):
 @pytest.mark.parametrize("size", [(160, 120), (640, 360)], ids=["whole", "measured smaller"])
 def test_a_shifted_picture_is_followed_there_and_back(size):
     shift = np.array([6.5, -3.25])
-    flow = Flow(picture_flow(wall(size=size), wall(shift, size)))
+    flow = Flow(picture_flow(wall(size=size), wall(shift, size), *[look_at((0, -4, 0), *size)] * 2))
     xy = np.random.default_rng(0).uniform(20, np.subtract(size, 20), (300, 2))
     assert misses(flow, xy, xy + shift).max() < 0.5 > misses(flow, xy + shift, xy, True).max()
     assert flow.carry(xy, False)[1].min() > 0.9
     assert flow.carry(np.array([[size[0] - 2, 50.0]]), False)[1] < 0.1  # it leaves the picture
 
 
+def test_a_fast_pan_is_followed_from_the_cameras_guess():
+    shift, camera = np.array([-70.0, 2]), look_at((0, -4, 0), 160, 120)
+    flow = Flow(picture_flow(wall(), wall(shift), camera, camera.replace(cx=camera.cx - 66)))
+    xy = np.random.default_rng(0).uniform((90, 20), (140, 100), (300, 2))
+    assert np.median(misses(flow, xy, xy + shift)) < 0.2
+
+
 def test_tracks_chain_the_flow_to_each_side_and_end_with_the_clip():
     shifts = np.array([(0, 0), (3, 1), (7, 0), (8, -4)])
-    flows = [Flow(picture_flow(wall(shifts[i]), wall(shifts[i + 1]))) for i in range(3)]
+    still = [look_at((0, -4, 0), 160, 120)] * 2
+    flows = [Flow(picture_flow(wall(shifts[i]), wall(shifts[i + 1]), *still)) for i in range(3)]
     xy = np.random.default_rng(0).uniform(30, 90, (50, 2))
     tracks = follow(flows, 2, xy, range(-5, 9))
     assert tracks.frames == range(4) and tracks.seen.min() > 0.9
