@@ -7,7 +7,7 @@ The truth is in the Blender scene's frame, in metres with Z up. NNNN is the vide
     cameras.json            the filming camera in every frame, as a geodgs-cameras file
     depth_NNNN.png          its depth along the optical axis: 16-bit grey, in millimetres
     mask_NNNN.png           white on the robot, without its plinth
-    empty_NNNN.webp         its picture without the robot and its plinth, in three of the frames
+    empty_NNNN.webp         its picture without the robot, in three of the frames
     second_cameras.json     a camera that stands 15 degrees above the path, in ten of the frames
     second_NNNN.webp        its picture
     second_depth_NNNN.png   its depth
@@ -78,7 +78,6 @@ def build_scene() -> bpy.types.Scene:
     scene = toy.build_scene()
     for part in scene.objects:
         part.pass_index = part.parent is not None or part.location.z > -0.9  # above the plinth
-        part["is_toy"] = part.type == "MESH"
     build_yard()
     scene.camera.data.angle_x = 2 * math.atan(WIDTH / 2 / FOCAL_PX)
     scene.render.resolution_x, scene.render.resolution_y = WIDTH, HEIGHT
@@ -158,7 +157,7 @@ def show_only(node_type: str, output: str, gain: float) -> None:
 
 
 def render_empty(scene: bpy.types.Scene, folder: Path) -> None:
-    parts = [part for part in scene.objects if part.get("is_toy")]
+    parts = [part for part in scene.objects if part.type == "MESH" and part.pass_index]
     for part in parts:
         part.hide_render = True
     render_stills(scene, folder, "empty", 0, TRUTH_FRAMES[1::3])
