@@ -1,6 +1,6 @@
 """What each frame shows of the background: its depth, and where the subject or a shadow is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -31,6 +31,7 @@ class Plate:
     gain: np.ndarray  # (3,): its exposure, against the static splats'
     nearness: np.ndarray  # 1 / the background's depth, on a coarser grid
     clearance: np.ndarray  # pixels to the nearest that is to be removed
+    sharpness: float
 
 
 class Background:
@@ -48,7 +49,8 @@ class Background:
         self._static = static[torch.from_numpy(hidden <= (1 - _SEEN) * shown)]
 
     @torch.no_grad()
-    def plate(self, index: int) -> Plate:
+    def plates(self, index: int) -> tuple[Plate, Plate]:
+        """A frame, and the static splats' picture of it: blurred, but empty and in its place."""
         camera, picture = self._run.frames[index].camera, self._footage.picture(index)[..., :3]
         rendering = render_splats(self._static, camera, depth=True)
         empty = rendering.rgba.permute(1, 2, 0).cpu().numpy()
@@ -68,7 +70,18 @@ class Background:
         exposure = np.median(samples, 0) if len(samples) else np.zeros(3, np.float32)
         unwanted = subject | _traces(change - exposure, subject, distance)
         clearance = (distance_to(unwanted) - max(_MARGIN * unit, 2)).clip(0, 255)
-        return Plate(camera, picture.copy(), np.exp(exposure), nearness, clearance.astype(np.uint8))
+        detail = abs(cv2.Laplacian(picture[..., 1].copy(), cv2.CV_32F))
+        sharpness = cv2.mean(detail, (clearance > 0).view(np.uint8))[0] + 1e-3
+        own = Plate(
+            camera,
+            picture.copy(),
+            np.exp(exposure),
+            nearness,
+            clearance.astype(np.uint8),
+            sharpness,
+        )
+        drawn = (255 * own.gain * empty[..., :3]).clip(0, 255).astype(np.uint8)
+        return own, replace(own, picture=drawn, clearance=255 * is_solid.view(np.uint8))
 
 
 def _touching(region: np.ndarray, seeds: np.ndarray) -> np.ndarray:

@@ -15,11 +15,12 @@ from geodgs_export.plates.footage import Footage
 
 _MOST_SOURCES = 150  # their pictures are held in memory
 _FEATHER = 0.005  # of the picture's longer side
-_SAFE = 4  # feathers; nearer the subject than this, a source may hold wisps of it
+_SAFE = 3  # feathers; nearer the subject than this, a source may hold wisps of it
 _SAMPLES = 3  # frames that are mixed in a pixel: one would flicker, and many would blur
 _WITNESSES, _WITNESS_STEP = 6, 4  # frames that must agree on a depth, and how far apart they are
 _CHANGES = np.array([-12, -8, -5, -3, -1.5, 0, 1.5, 3, 5, 8, 12], "f4") / 100  # to try on a depth
-_WINDOW = 2.5  # cells of the depth's grid, over which agreement is judged
+_EDGES = 7, 19  # cells of the depth's grid, within which a depth may be taken from a neighbour
+_WINDOW = 1.5  # cells over which agreement is judged
 _PRIOR, _SOFTNESS = 2, 0.05  # the cost of a change of depth, and of what counts as a tie
 _TONE = 20  # grey levels; a larger mismatch at the rim is not one of tone
 
@@ -46,6 +47,11 @@ def _colours(plate: Plate, points: np.ndarray) -> np.ndarray:
     return found.reshape(-1, 3)[: xy.shape[1]].reshape(*points.shape[1:], 3) / plate.gain
 
 
+def _trust(source: Plate, own: Plate) -> float:
+    """A frame that motion has blurred counts for little, so that sharper ones are sought."""
+    return float(np.clip(source.sharpness / own.sharpness, 0.6, 1) ** 6)
+
+
 class CleanPlates:
     def __init__(self, run: Run, footage: Footage, report: Reporter) -> None:
         self._background = Background(run, footage)
@@ -53,12 +59,12 @@ class CleanPlates:
         self._sources: dict[int, Plate] = {}
         for done, index in enumerate(chosen):
             report(Progress("clean plate", done, len(chosen)))
-            self._sources[index] = self._background.plate(index)
+            self._sources[index] = self._background.plates(index)[0]
         self._feather = max(_FEATHER * max(footage.size), 2)
 
     def at(self, index: int) -> np.ndarray:
         """RGB, and in a fourth channel how much of each pixel was replaced."""
-        own = self._sources.get(index) or self._background.plate(index)
+        own, drawn = self._background.plates(index)
         replaced = (1 - own.clearance / np.float32(self._feather)).clip(min=0)
         picture = own.picture.astype(np.float32)
         if replaced.any():
@@ -68,7 +74,7 @@ class CleanPlates:
                 return [self._sources[other] for other in order if other != index]
 
             wanted, indices = own.clearance < 3 * self._feather, list(self._sources)
-            witnesses = [own, *nearest_first(indices[::_WITNESS_STEP])]
+            witnesses = [own, drawn, drawn, *nearest_first(indices[::_WITNESS_STEP])]
             points = _points(own, wanted, self._nearness(own, wanted, witnesses))
             found = np.zeros((*wanted.shape, 4), np.float32)
             found[wanted] = self._gather(own, points, nearest_first(indices))
@@ -83,8 +89,9 @@ class CleanPlates:
         mismatch = (picture - colours).clip(-_TONE, _TONE)
         smooth = blurred(np.dstack([mismatch * rim, rim]), 2 * self._feather)
         tone = filled(smooth[..., :3] / (smooth[..., 3:] + 1e-3), rim[..., 0])
-        picture = picture + (replaced * known)[..., None] * (colours + tone - picture)
-        return filled(picture, 1 - replaced * (1 - known))
+        new, old = (replaced * known)[..., None], 1 - replaced[..., None]
+        mix = (new * (colours + tone) + old * picture) / (new + old).clip(min=1e-6)
+        return filled(mix, (new + old)[..., 0])
 
     def _sightings(
         self, own: Plate, points: np.ndarray, sources: list[Plate], samples: int
@@ -105,6 +112,7 @@ class CleanPlates:
             at = (y[seen] + 0.5).astype(int), (x[seen] + 0.5).astype(int)
             clearance = np.minimum(source.clearance[at], _SAFE * (border[seen] + 2))
             weight = (clearance / (_SAFE * self._feather)).clip(max=1) ** 2
+            weight *= _trust(source, own)
             # Something nearer hides a point, once the two have slid apart by a few pixels.
             baseline = np.linalg.norm(source.camera.position - own.camera.position)
             cells = at[0] * len(own.nearness) // height, at[1] * own.nearness.shape[1] // width
@@ -123,25 +131,34 @@ class CleanPlates:
         """The splats' depth is rough. Of several near it, the best makes the sources agree."""
         grid = resized(255 * wanted.view(np.uint8), own.nearness.shape[::-1]) > 0
         points = _points(own, grid, own.nearness)
-        moments = np.zeros((points.shape[1], len(_CHANGES), 4), np.float32)
-        total = np.full((points.shape[1], 1), np.float32(1e-3))
+        # At an edge it is a mix of two depths, so the extremes around it are tried too.
+        windows = [np.ones((side, side), np.uint8) for side in _EDGES]
+        options = [own.nearness * (1 + change) for change in _CHANGES]
+        options += [
+            pick(own.nearness, each) for each in windows for pick in (cv2.erode, cv2.dilate)
+        ]
+        changes = np.dstack(options) - own.nearness[..., None]
+        moments = np.zeros((points.shape[1], len(options), 4), np.float32)
+        total, tried = np.full((points.shape[1], 1), np.float32(1e-3)), changes[grid]
         for source, matrix, chosen, weight in self._sightings(own, points, sources, _WITNESSES):
-            nearer = matrix[:3, 3, None, None] * points[3, chosen, None] * _CHANGES
+            nearer = matrix[:3, 3, None, None] * tried[chosen]
             colours = _colours(source, (matrix[:3] @ points[:, chosen])[..., None] + nearer)
             squares = np.einsum("nkc,nkc->nk", colours, colours)
             moments[chosen] += weight[:, None, None] * np.dstack([colours, squares])
             total[chosen, 0] += weight
-        costs = np.zeros((*grid.shape, len(_CHANGES)), np.float32)
+        costs = np.zeros_like(changes)
         costs[grid] = np.sqrt((moments[..., 3] - (moments[..., :3] ** 2).sum(-1) / total).clip(0))
-        costs = np.log(blurred(costs, _WINDOW) + 2) + _PRIOR * abs(_CHANGES)
+        shares = abs(changes) / (own.nearness[..., None] + 1e-9)
+        costs = np.log(blurred(costs, _WINDOW) + 2) + _PRIOR * shares.clip(max=_CHANGES.max())
         odds = np.exp((costs.min(-1, keepdims=True) - costs) / _SOFTNESS)
-        change = blurred((odds @ _CHANGES) / odds.sum(-1), 1)
-        return cv2.resize(own.nearness * (1 + change), wanted.shape[::-1])
+        best = own.nearness + (odds * changes).sum(-1) / odds.sum(-1)
+        return cv2.resize(cv2.medianBlur(best, 3), wanted.shape[::-1])
 
     def _gather(self, own: Plate, points: np.ndarray, sources: list[Plate]) -> np.ndarray:
         """(N, 4): the points' colours and, from 0 to 1, whether any source saw them."""
-        sums, total = np.zeros((points.shape[1], 3)), np.zeros((points.shape[1], 1))
+        sums, (total, sight) = np.zeros((points.shape[1], 3)), np.zeros((2, points.shape[1], 1))
         for source, matrix, chosen, weight in self._sightings(own, points, sources, _SAMPLES):
             sums[chosen] += weight[:, None] * _colours(source, matrix[:3] @ points[:, chosen])
             total[chosen, 0] += weight
-        return np.hstack([own.gain * sums / total.clip(min=1e-9), (total * _SAFE).clip(max=1)])
+            sight[chosen, 0] += weight / _trust(source, own)
+        return np.hstack([own.gain * sums / total.clip(min=1e-9), (sight * _SAFE).clip(max=1)])
