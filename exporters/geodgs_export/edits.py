@@ -76,7 +76,7 @@ class Edits(Document):
     VERSION: ClassVar[int] = 1
 
     run: RunName | None = None
-    layers: dict[Literal["splats", "moving", "static", "subject"], LayerEdits]
+    layers: dict[Literal["splats", "moving", "static", "subject", "others"], LayerEdits]
 
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json(exclude={"run"}).encode()).hexdigest()[:16]

@@ -41,12 +41,13 @@ class Counts(Protocol):
 
 
 def layer_rows(counts: Counts, count: int) -> dict[str, slice]:
-    """Of every layer that a bake can have."""
+    """Of every layer that a bake can have, and of what moves beside the subject."""
     return {
         "splats": slice(0, count),
         "moving": slice(0, counts.moving_count),
         "static": slice(counts.moving_count, count),
         "subject": slice(0, counts.subject_count),
+        "others": slice(counts.subject_count, counts.moving_count),
     }
 
 

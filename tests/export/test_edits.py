@@ -88,8 +88,9 @@ def test_an_erased_subject_gets_no_proxy_while_it_is_gone(tmp_path):
 
 def test_slots_are_graded_in_every_frame_and_other_layers_are_not(tmp_path):
     run = BlinkingRun(tmp_path / "run", storable_splats(60, 0), moving_count=40)
-    before = run.rest.sh_dc.clone()
-    bake(run, tmp_path / "b", edits=write_edits(tmp_path, {"moving": {"grade": GRADE}}))
+    before, run.subject_count = run.rest.sh_dc.clone(), 30
+    edits = write_edits(tmp_path, {"subject": {"grade": GRADE}, "others": {"grade": GRADE}})
+    assert bake(run, tmp_path / "b", edits=edits).layers[0].subject_count == 30
     for index in 0, 4:
         found = read_ply(tmp_path / "b" / f"frame_000{index}.ply").sh_dc.T.numpy()
         own = run.splats(run.frames[index].time).sh_dc.T.double().numpy()

@@ -8,9 +8,10 @@ import torch
 
 from geodgs.geometry.camera import Camera
 from geodgs.io.images import fit_within
+from geodgs.priors.grids import filled, inset
 from geodgs.render import render_splats
 from geodgs.run.playback import Run
-from geodgs_export.plates.filters import blurred, distance_to, filled
+from geodgs_export.plates.filters import blurred
 from geodgs_export.plates.footage import Footage
 
 _VOTERS = 24  # frames that say whether a static splat was ever seen
@@ -59,7 +60,7 @@ class Background:
         grid = fit_within(self._footage.size, _GRID)
         nearness = cv2.resize(nearness, grid, interpolation=cv2.INTER_AREA)
         nearness = cv2.medianBlur(cv2.medianBlur(nearness, 5), 5)  # or floaters scramble the pixels
-        unit, distance = max(subject.shape), distance_to(subject)
+        unit, distance = max(subject.shape), inset(~subject)
         is_known = is_solid & (distance > 0)
         seen, expected = (
             blurred(x * is_known[..., None], max(0.002 * unit, 0.7)) + np.float32(0.03)
@@ -69,17 +70,10 @@ class Background:
         samples = change[::4, ::4][is_known[::4, ::4]]
         exposure = np.median(samples, 0) if len(samples) else np.zeros(3, np.float32)
         unwanted = subject | _traces(change - exposure, subject, distance)
-        clearance = (distance_to(unwanted) - max(_MARGIN * unit, 2)).clip(0, 255)
+        clearance = (inset(~unwanted) - max(_MARGIN * unit, 2)).clip(0, 255).astype(np.uint8)
         detail = abs(cv2.Laplacian(picture[..., 1].copy(), cv2.CV_32F))
         sharpness = cv2.mean(detail, (clearance > 0).view(np.uint8))[0] + 1e-3
-        own = Plate(
-            camera,
-            picture.copy(),
-            np.exp(exposure),
-            nearness,
-            clearance.astype(np.uint8),
-            sharpness,
-        )
+        own = Plate(camera, picture.copy(), np.exp(exposure), nearness, clearance, sharpness)
         drawn = (255 * own.gain * empty[..., :3]).clip(0, 255).astype(np.uint8)
         return own, replace(own, picture=drawn, clearance=255 * is_solid.view(np.uint8))
 

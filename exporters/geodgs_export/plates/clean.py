@@ -1,5 +1,6 @@
 """The clean plate: where the subject and its shadow were, pixels from frames that saw past them."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -7,10 +8,11 @@ import numpy as np
 
 from geodgs.geometry.camera import Camera
 from geodgs.io.images import resized
+from geodgs.priors.grids import filled
 from geodgs.progress import Progress, Reporter
 from geodgs.run.playback import Run
 from geodgs_export.plates.background import Background, Plate
-from geodgs_export.plates.filters import blurred, box_around, filled
+from geodgs_export.plates.filters import blurred, slices_around
 from geodgs_export.plates.footage import Footage
 
 _MOST_SOURCES = 150  # their pictures are held in memory
@@ -78,7 +80,7 @@ class CleanPlates:
             points = _points(own, wanted, self._nearness(own, wanted, witnesses))
             found = np.zeros((*wanted.shape, 4), np.float32)
             found[wanted] = self._gather(own, points, nearest_first(indices))
-            box = box_around(wanted, 0)
+            box = slices_around(wanted, 0)
             picture[box] = self._patched(picture[box], replaced[box], found[box])
         return np.dstack([picture, 255 * replaced]).clip(0, 255).round().astype(np.uint8)
 
@@ -114,11 +116,9 @@ class CleanPlates:
             weight = (clearance / (_SAFE * self._feather)).clip(max=1) ** 2
             weight *= _trust(source, own)
             # Something nearer hides a point, once the two have slid apart by a few pixels.
-            baseline = np.linalg.norm(source.camera.position - own.camera.position)
+            baseline = math.dist(source.camera.position, own.camera.position)
             cells = at[0] * len(own.nearness) // height, at[1] * own.nearness.shape[1] // width
-            slide = (source.nearness[cells] - 1.1 * nearness[seen]) * float(
-                baseline * own.camera.fx
-            )
+            slide = (source.nearness[cells] - 1.1 * nearness[seen]) * baseline * own.camera.fx
             weight = np.minimum(weight * (2 - slide / 1.5).clip(0, 1), room[pending[seen]])
             if len(chosen := pending[seen[weight > 0]]):
                 yield source, matrix, chosen, weight[weight > 0]

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from geodgs_export.plates.filters import blurred, box_around
+from geodgs_export.plates.filters import blurred, slices_around
 
 _BAND = 2.5 / 854  # of the picture's longer side: how far from the truth an outline may be
 _NOISE = 8.0  # grey levels; colours nearer than this cannot be told apart
@@ -31,7 +31,7 @@ def refine(picture: np.ndarray, mask: np.ndarray, keep_outline: bool) -> np.ndar
     if not mask.any():
         return matte
     band = max(_BAND * max(mask.shape), 1.0)
-    box = box_around(mask, round(8 * band))
+    box = slices_around(mask > 0, round(8 * band))
     colours = cv2.resize(picture, mask.shape[::-1], interpolation=cv2.INTER_AREA)[box][..., :3]
     colours, given = colours.astype(np.float32), mask[box] / np.float32(255)
     near = blurred(given, band / 2)

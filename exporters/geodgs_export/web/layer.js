@@ -71,11 +71,12 @@ export class Layer {
   async show(frame) {
     if (frame === this.#shown) return;
     const near = this.blocks.filter((block) => overlaps(block, frame, frame + AHEAD));
-    this.#decoded = new Map(near.map((each) => [each, this.#decoded.get(each) ?? this.#decode(each)]));
-    const due = near.filter((block) => overlaps(block, frame, frame));
+    const decoded = (block) => this.#decoded.get(block) ?? this.#decode(block);
+    this.#decoded = new Map(near.map((block) => [block, decoded(block)]));
+    const due = await Promise.all(near.filter((each) => overlaps(each, frame, frame)).map(decoded));
     const { extArrays, extra, textures } = this.splats;
     let offset = 0;
-    for (const { block, spectra, harmonics } of await Promise.all(due.map((each) => this.#decoded.get(each)))) {
+    for (const { block, spectra, harmonics } of due) {
       packSplats(block, spectra, frame - block.first, extArrays, offset);
       this.harmonics.forEach((name, i) => {
         extra[name].set(harmonics[i] ?? new Uint32Array(4 * block.count), 4 * offset);

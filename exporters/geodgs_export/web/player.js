@@ -42,7 +42,8 @@ function fit(renderer, { width, height }) {
   const { clientWidth, clientHeight } = element("main"), canvas = renderer.domElement;
   const shown = Math.min(clientWidth / width, clientHeight / height);
   // With fewer pixels than the splats were fitted to, they would alias.
-  const zoom = Math.min(Math.max(shown * devicePixelRatio, 1), MOST_PIXELS / Math.max(width, height));
+  const wanted = Math.max(shown * devicePixelRatio, 1);
+  const zoom = Math.min(wanted, MOST_PIXELS / Math.max(width, height));
   const size = [width, height].map((side) => Math.round(side * zoom));
   if (canvas.width !== size[0] || canvas.height !== size[1]) renderer.setSize(...size, false);
   Object.assign(canvas.style, { width: `${width * shown}px`, height: `${height * shown}px` });

@@ -1,6 +1,5 @@
 """Cutting moving splats into tracks: the frames in which one splat shows without a break."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,13 +40,11 @@ class Tracker:
         self._ages, self._added = np.zeros(count, int), 0
 
     def _end(self, ending: np.ndarray) -> list[Tracks]:
-        def ended() -> Iterator[Tracks]:
-            for age in np.unique(self._ages[ending & (self._ages > 0)]).tolist():
-                chosen, first = np.flatnonzero(ending & (self._ages == age)), self._added - age
-                frames = (self._recent[i % _LONGEST][:, chosen] for i in range(first, self._added))
-                yield Tracks(first, chosen, np.stack([*frames]))
-
-        tracks = list(ended())
+        tracks = []
+        for age in np.unique(self._ages[ending & (self._ages > 0)]).tolist():
+            chosen, first = np.flatnonzero(ending & (self._ages == age)), self._added - age
+            frames = [self._recent[i % _LONGEST][:, chosen] for i in range(first, self._added)]
+            tracks.append(Tracks(first, chosen, np.stack(frames)))
         self._ages[ending] = 0
         return tracks
 
