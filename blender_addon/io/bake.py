@@ -53,6 +53,7 @@ class Layer:
     motion_prim: str | None = None  # in the bake's USD file
     has_lifespans: bool = False  # splats come and go, and a new one takes a spent one's row
     is_flat: bool = False  # 2D Gaussian splatting's discs, which have two scales
+    subject_count: int | None = None  # its first rows, if the rest are other things that move
 
     @property
     def moves(self) -> bool:
@@ -75,11 +76,22 @@ class Bake:
     lens_map: Files | None = None
     overscan: float = 1.0
     proxies: tuple[Files, ...] = ()
+    matte: Files | None = None  # these two are on the original footage's pixel grid
+    clean_patch: Files | None = None  # clear where the footage needs no change
+    clean_plate: Files | None = None
+    run: dict[str, Any] | None = None  # which the bake was made from
+    is_edited: bool = False  # so its rows are no longer the run's
+    speed: float | None = None  # of a retimed bake
 
     @property
     def length(self) -> int:
         """In frames, gaps included."""
         return self.frames[-1].index - self.frames[0].index + 1
+
+    @property
+    def times(self) -> list[int]:
+        """Of each frame, in frames since the first."""
+        return [frame.index - self.frames[0].index for frame in self.frames]
 
     @property
     def skips_footage(self) -> bool:
@@ -90,7 +102,8 @@ class Bake:
         return self.anchor.parent / files.name(self.frames[0].index)
 
     def file_names(self) -> list[str]:
-        optional = filter(None, (self.usd, self.plate, self.lens_map))
+        pictures = self.plate, self.lens_map, self.matte, self.clean_plate, self.clean_patch
+        optional = filter(None, (self.usd, *pictures))
         groups = [*(layer.files for layer in self.layers), *optional, *self.proxies]
         return list(dict.fromkeys(g.name(frame.index) for g in groups for frame in self.frames))
 
@@ -109,6 +122,8 @@ def read_manifest(path: Path) -> Bake:
                 f"{path} has version {version}, but this add-on reads up to version "
                 f"{NEWEST_VERSION}: update the add-on"
             )
+        if manifest.get("page"):
+            raise Problem(f"{path.parent} is a page for the web, which Blender cannot play")
         return _parse_bake(manifest, path)
     except (json.JSONDecodeError, RecursionError) as error:
         raise Problem(f"{path} is not valid JSON: {error}") from error
@@ -118,23 +133,30 @@ def read_manifest(path: Path) -> Bake:
 
 def _parse_bake(manifest: dict[str, Any], path: Path) -> Bake:
     frames, lens = _entries(manifest, "frames"), manifest.get("lens")
+    is_bare = manifest.get("layers") == [] and "clean_plate" in manifest
     bake = Bake(
         anchor=path,
         name=_text(_field(manifest, "run", dict), "name"),
         up=_choice(_field(manifest, "axes", dict), "up", "+Z", "+Y", "-Y"),
         sh_degree=_integer(manifest, "sh_degree", lowest=0, highest=3),
-        layers=tuple(map(_parse_layer, _entries(manifest, "layers"))),
+        layers=() if is_bare else tuple(map(_parse_layer, _entries(manifest, "layers"))),
         frames=tuple(map(_parse_frame, frames)),
         cameras=tuple(parse_camera(_field(entry, "camera", dict)) for entry in frames),
         fps=_positive(manifest, "fps"),
         blending=_choice(manifest, "blending", "linear", "srgb"),
-        usd=_parse_files(manifest["usd"]) if manifest.get("usd") else None,
-        plate=_parse_files(manifest["plate"]) if manifest.get("plate") else None,
+        usd=_optional_files(manifest, "usd"),
+        plate=_optional_files(manifest, "plate"),
         lens_map=_parse_files(_text(lens, "map")) if lens else None,
         overscan=_positive(lens, "overscan") if lens else 1.0,
         proxies=tuple(
             map(_parse_files, _entries(manifest, "proxies") if manifest.get("proxies") else ())
         ),
+        matte=_optional_files(lens or manifest, "matte"),
+        clean_patch=_optional_files(manifest, "clean_patch"),
+        clean_plate=_optional_files(manifest, "clean_plate"),
+        run=manifest["run"],
+        is_edited=bool(manifest.get("edits")),
+        speed=_positive(manifest, "speed") if manifest.get("speed") else None,
     )
     if any(earlier.index >= later.index for earlier, later in pairwise(bake.frames)):
         raise ValueError('"frames" must be sorted by index, without repeats')
@@ -169,7 +191,13 @@ def _parse_frame(entry: Any) -> Frame:
 def _parse_layer(entry: Any) -> Layer:
     files = _parse_files(_text(entry, "files"))
     motion_prim = _text(entry, "motion_prim") if entry.get("motion_prim") else None
-    return Layer(_text(entry, "name"), files, motion_prim, bool(entry.get("lifespans")))
+    subject = _integer(entry, "subject_count", 0, 2**31 - 1) if "subject_count" in entry else None
+    has_lifespans = bool(entry.get("lifespans"))
+    return Layer(_text(entry, "name"), files, motion_prim, has_lifespans, subject_count=subject)
+
+
+def _optional_files(entry: dict[str, Any], key: str) -> Files | None:
+    return _parse_files(entry[key]) if entry.get(key) else None
 
 
 def _parse_files(text: object) -> Files:

@@ -27,6 +27,8 @@ _STAGES = {
     "train": "Training",
     "proxy": "Building the shadow catcher",
     "bake": "Baking",
+    "clean plate": "Making the clean plate",
+    "renderer": "Downloading the player",
 }
 
 
@@ -46,6 +48,7 @@ class Job:
         self.preview: Path | None = None  # a picture that has not been shown yet
         self.remarks: list[str] = []  # what the commands have said along the way
         self.message = ""  # the outcome
+        self.result: Path | None = None  # a folder that the user may want to open
         self.is_cancelling = False
         self.child: Child | None = None
         self._steps = work(self)

@@ -27,10 +27,14 @@ def is_busy() -> bool:
     return job is not None and job.state == "running"
 
 
-def start(kind: str, work: Callable[[Job], Steps]) -> Job:
-    global job
+def require_idle() -> None:
     if is_busy():
         raise Problem("Wait for the running job, or cancel it")
+
+
+def start(kind: str, work: Callable[[Job], Steps]) -> Job:
+    global job
+    require_idle()
     _previews.clear()
     # Named by process, since two Blenders can each have a job.
     job = Job(kind, work, Path(bpy.app.tempdir) / f"geodgs-{kind}-{os.getpid()}.log")

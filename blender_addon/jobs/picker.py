@@ -29,7 +29,7 @@ def shown_on(clip: bpy.types.MovieClip, facts: dict[str, Any]) -> list[int]:
 def load_footage(source: Path, facts: dict[str, Any]) -> bpy.types.MovieClip:
     """A clip of its own, so that the user's keep their settings."""
     if facts["kind"] not in CLIP_KINDS:
-        raise Problem("Pick Subject needs a video or an image sequence")
+        raise Problem("This needs a video or an image sequence")
     path = source / facts["first_image"] if source.is_dir() else source
     try:
         clip = bpy.data.movieclips.load(str(path))

@@ -48,7 +48,13 @@ class Pipeline:
         bake = self.output / f"bake-{self.bake_format}-{run_id[:6]}"
         if not _is_complete(bake):  # Windows could not replace a file that Blender is playing
             job.begin("Starting the bake")
-            parts = f"--format={self.bake_format}", "--layers=split", "--plate", "--proxy"
+            parts = (
+                f"--format={self.bake_format}",
+                "--layers=split",
+                "--plate",
+                "--proxy",
+                "--matte",
+            )
             command = self._command("geodgs_export", run, "-o", bake, *parts)
             yield from self._run(job, "The bake", command)
         return bake

@@ -58,6 +58,13 @@ def stored_clicks(settings: bpy.types.PropertyGroup) -> list[Click]:
     return [Click(click.index, click.x, click.y, click.is_subject) for click in settings.clicks]
 
 
+def stored_floor(settings: bpy.types.PropertyGroup) -> tuple[int, list[float]] | None:
+    """The picture's index and the corners' pixels, unless they are of other footage."""
+    if not settings.floor_source or _footage(settings.floor_source) != source_path(settings):
+        return None
+    return settings.floor_index, list(settings.floor_corners)
+
+
 def at_scene_rate(facts: dict[str, Any], scene: bpy.types.Scene) -> dict[str, Any]:
     """What `geodgs info` says of the footage, given that pictures play at the scene's rate."""
     if facts["kind"] != "images":
@@ -158,6 +165,12 @@ def _options(settings: bpy.types.PropertyGroup) -> list[str]:
     for name in "steps", "max_size", "subject_distance":
         if value := getattr(settings, name):
             options.append(f"--{name.replace('_', '-')}={value}")
+    if settings.subject_height and not settings.solved_clip:  # a solve brings its own world
+        options.append(f"--subject-height={settings.subject_height:.7g}")
+    if (floor := stored_floor(settings)) and not settings.solved_clip:
+        options.append(f"--floor={floor[0]}:{','.join(f'{pixel:.1f}' for pixel in floor[1])}")
+    if settings.depth_folder:
+        options.append(f"--depths={absolute(settings.depth_folder)}")
     if settings.masks == "FOLDER":
         if not settings.mask_folder:
             raise Problem("Choose the folder of masks first")

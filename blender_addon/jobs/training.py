@@ -61,10 +61,15 @@ def _options_from_scene(request: Request, job: Job) -> Generator[None, None, lis
     return options
 
 
-def _import_result(job: Job, request: Request, bake: Path) -> Steps:
+def when_free(job: Job) -> Steps:
+    """Waits until the scene may be changed."""
     while bpy.context.mode != "OBJECT" or bpy.app.is_job_running("RENDER"):
         job.begin("Waiting for Object Mode" if bpy.context.mode != "OBJECT" else "Waiting")
         yield
+
+
+def _import_result(job: Job, request: Request, bake: Path) -> Steps:
+    yield from when_free(job)
     scene = bpy.data.scenes.get(request.scene_name, bpy.context.scene)
     layer = bpy.context.view_layer if scene == bpy.context.scene else scene.view_layers[0]
     with bpy.context.temp_override(scene=scene, view_layer=layer):

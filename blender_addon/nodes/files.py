@@ -32,8 +32,7 @@ def load(tree: GeometryTree, bake: Bake, files: Files) -> Socket:
 def loaders(item: bpy.types.Object) -> Iterator[bpy.types.Node]:
     for modifier in item.modifiers:
         group = getattr(modifier, "node_group", None)
-        if group and _LOADER in group.nodes:
-            yield group.nodes[_LOADER]
+        yield from (node for node in group.nodes if node.name.startswith(_LOADER)) if group else ()
 
 
 def anchor(loader: bpy.types.Node) -> Path:
@@ -62,8 +61,5 @@ def _new_loader(anchor_length: int, import_node: str) -> bpy.types.NodeTree:
         return tree.call(import_node, whole)
 
     first, second = import_beside(tree.inputs["Beside"]), import_beside(tree.inputs["Or Beside"])
-    counts = [
-        tree.call("GeometryNodeAttributeDomainSize", first, component=component)
-        for component in ("POINTCLOUD", "MESH")
-    ]
+    counts = tree.count(first, "POINTCLOUD"), tree.count(first, "MESH")
     return tree.finish(tree.switch(tree.math("ADD", *counts), second, first))

@@ -8,11 +8,10 @@ import math
 
 import bpy
 
-from .splats import decode_opacity
+from .splats import FAINTEST, decode_opacity
 from .tree import GeometryTree, Socket, Tree
 
 _SH_DC = 0.5 / math.sqrt(math.pi)
-_FAINTEST = 1 / 255
 # The real harmonics after the constant one: pi times the squared norm, and a sum of products.
 _HARMONICS: list[tuple[float, dict[str, int]]] = [
     (3 / 4, {"y": -1}),
@@ -35,12 +34,11 @@ _HARMONICS: list[tuple[float, dict[str, int]]] = [
 
 def new_quads_group(sh_degree: int) -> bpy.types.NodeTree:
     tree = GeometryTree(".geodgs Quads", points="Geometry")
-    camera = tree.node("GeometryNodeObjectInfo", transform_space="RELATIVE")
-    eye = tree.feed(camera, tree.call("GeometryNodeInputActiveCamera"))["Location"]
-    position = tree.call("GeometryNodeInputPosition")
+    eye = tree.object_info(tree.call("GeometryNodeInputActiveCamera"))["Location"]
+    position = tree.position()
     sight = tree.vector("NORMALIZE", tree.vector("SUBTRACT", position, eye))
     opacity = decode_opacity(tree)
-    log_ratio = tree.math("LOGARITHM", tree.math("DIVIDE", opacity, _FAINTEST), math.e)
+    log_ratio = tree.math("LOGARITHM", tree.math("DIVIDE", opacity, FAINTEST), math.e)
     reach = tree.math("SQRT", tree.math("MULTIPLY", log_ratio, 2))  # in sigmas
 
     points = tree.store(
@@ -64,7 +62,6 @@ def new_quads_group(sh_degree: int) -> bpy.types.NodeTree:
 
     quad = tree.call("GeometryNodeMeshGrid", 2, 2, 2, 2)
     quad = tree.store(quad, "splat_corner", position, "FLOAT_VECTOR")
-    quad = tree.call("GeometryNodeSetMaterial", quad, None, _new_material())
     quads = tree.call("GeometryNodeInstanceOnPoints", points, None, quad)
     placement = tree.read("placement", "FLOAT4X4")
     quads = tree.call("GeometryNodeSetInstanceTransform", quads, None, placement)
@@ -99,28 +96,3 @@ def _srgb_to_linear(tree: Tree, value: Socket) -> Socket:
     curve = tree.math("POWER", tree.math("MULTIPLY_ADD", value, 1 / 1.055, 0.055 / 1.055), 2.4)
     toe = tree.math("DIVIDE", tree.math("MAXIMUM", value, 0), 12.92)
     return tree.call("ShaderNodeMix", tree.math("GREATER_THAN", value, 0.04045), toe, curve)
-
-
-def _new_material() -> bpy.types.Material:
-    material = bpy.data.materials.new("geodgs Splat")
-    if material.node_tree is None:
-        material.use_nodes = True
-    material.cycles.emission_sampling = "NONE"  # or Cycles makes a lamp of every quad
-    material.node_tree.nodes.clear()
-    tree = Tree(material.node_tree)
-    corner, colour, opacity = (
-        tree.node("ShaderNodeAttribute", attribute_name=f"splat_{name}").outputs
-        for name in ("corner", "colour", "opacity")
-    )
-    # A Gaussian that falls from the splat's opacity to the faintest at the quad's edge.
-    radius_squared = tree.vector("DOT_PRODUCT", corner["Vector"], corner["Vector"])
-    falloff = tree.math("POWER", tree.math("DIVIDE", _FAINTEST, opacity[2]), radius_squared)
-    shader = tree.call(
-        "ShaderNodeMixShader",
-        tree.math("MULTIPLY", opacity[2], falloff),
-        tree.call("ShaderNodeBsdfTransparent"),
-        tree.call("ShaderNodeEmission", colour["Vector"]),
-    )
-    tree.feed(tree.node("ShaderNodeOutputMaterial"), shader)
-    tree.arrange()
-    return material

@@ -1,4 +1,4 @@
-"""Geometry Nodes that decode, pose, crop and thin splats."""
+"""Geometry Nodes that decode, pose and thin splats."""
 
 import math
 
@@ -7,6 +7,7 @@ import bpy
 from .tree import GeometryTree, Socket
 
 HAS_NATIVE_SPLATS = bpy.app.version >= (5, 3)
+FAINTEST = 1 / 255  # the least opacity that a quad draws
 _DISC_THICKNESS = 0.01  # of its smaller radius; Cycles' rays miss a much thinner one
 _BASE = "radiance:base"  # a native splat's f_dc, then its opacity
 
@@ -14,6 +15,24 @@ _BASE = "radiance:base"  # a native splat's f_dc, then its opacity
 def decode_opacity(tree: GeometryTree) -> Socket:
     odds = tree.math("EXPONENT", tree.math("MULTIPLY", tree.read("opacity"), -1))
     return tree.math("DIVIDE", 1, tree.math("ADD", odds, 1))
+
+
+def opacity_of(tree: GeometryTree) -> Socket:
+    """Of splats as this Blender plays them."""
+    if not HAS_NATIVE_SPLATS:
+        return decode_opacity(tree)
+    return tree.feed(tree.node("FunctionNodeSeparateColor"), tree.read(_BASE, "FLOAT_COLOR"))[3]
+
+
+def is_subject(tree: GeometryTree, subject_count: int) -> Socket:
+    return tree.compare(tree.call("GeometryNodeInputIndex"), "LESS_THAN", subject_count)
+
+
+def made_clear(tree: GeometryTree, splats: Socket, where: Socket) -> Socket:
+    if not HAS_NATIVE_SPLATS:
+        return tree.store(splats, "opacity", -30, "FLOAT", where)
+    base = tree.switch(where, tree.read(_BASE, "FLOAT_COLOR"), (0, 0, 0, 0), "RGBA")
+    return tree.store(splats, _BASE, base, "FLOAT_COLOR")
 
 
 def thickened(tree: GeometryTree, discs: Socket) -> Socket:
@@ -72,19 +91,6 @@ def posed(tree: GeometryTree, splats: Socket, poses: Socket, has_lifespans: bool
         odds = tree.math("MAXIMUM", tree.math("DIVIDE", opacity, clear), 1e-9)
         splats = tree.store(splats, "opacity", tree.math("LOGARITHM", odds, math.e), "FLOAT")
     return splats
-
-
-def cropped(tree: GeometryTree, splats: Socket, box: bpy.types.Object) -> Socket:
-    box_to_layer = tree.call("GeometryNodeObjectInfo", box, transform_space="RELATIVE")
-    in_box = tree.call(
-        "FunctionNodeTransformPoint",
-        tree.call("GeometryNodeInputPosition"),
-        tree.call("FunctionNodeInvertMatrix", box_to_layer),
-    )
-    beyond = tree.vector("SUBTRACT", tree.vector("ABSOLUTE", in_box), (1, 1, 1))
-    distance = tree.vector("LENGTH", tree.vector("MAXIMUM", beyond, (0, 0, 0)))
-    inside = tree.call("GeometryNodeDeleteGeometry", splats, distance)
-    return tree.switch(tree.inputs["Crop"], splats, inside)
 
 
 def thinned(tree: GeometryTree, splats: Socket) -> Socket:

@@ -59,7 +59,7 @@ class Tree:
 class GeometryTree(Tree):
     """A new node group with a geometry output. Keywords name its inputs and their types."""
 
-    def __init__(self, name: str, **input_types: str) -> None:
+    def __init__(self, name: str, /, **input_types: str) -> None:
         super().__init__(bpy.data.node_groups.new(name, "GeometryNodeTree"))
         interface = self.group.interface
         interface.new_socket("Geometry", in_out="OUTPUT", socket_type="NodeSocketGeometry")
@@ -67,17 +67,53 @@ class GeometryTree(Tree):
             interface.new_socket(key.replace("_", " ").title(), socket_type=f"NodeSocket{kind}")
         self.inputs = self.node("NodeGroupInput").outputs
 
-    def read(self, name: str, data_type: str = "FLOAT") -> Socket:
+    def describe(self, name: str, description: str, **properties: object) -> None:
+        """Numbers are kept from going below zero."""
+        for key, value in {"description": description, **properties}.items():
+            setattr(self.group.interface.items_tree[name], key, value)
+        if hasattr(socket := self.group.interface.items_tree[name], "min_value"):
+            socket.min_value = 0
+
+    def position(self) -> Socket:
+        return self.call("GeometryNodeInputPosition")
+
+    def logic(self, operation: str, *values: object) -> Socket:
+        return self.call("FunctionNodeBooleanMath", *values, operation=operation)
+
+    def compare(self, a: object, operation: str, b: object, **properties: object) -> Socket:
+        return self.call("FunctionNodeCompare", a, b, **properties, operation=operation)
+
+    def count(self, geometry: Socket, component: str) -> Socket:
+        return self.call("GeometryNodeAttributeDomainSize", geometry, component=component)
+
+    def statistics(
+        self, geometry: Socket, value: Socket, domain: str = "POINT", where: object = None
+    ) -> bpy.types.NodeOutputs:
+        node = self.node("GeometryNodeAttributeStatistic", domain=domain)
+        return self.feed(node, geometry, where, value)
+
+    def object_info(self, item: object) -> bpy.types.NodeOutputs:
+        """In the space of the modifier's object."""
+        return self.feed(self.node("GeometryNodeObjectInfo", transform_space="RELATIVE"), item)
+
+    def read(self, name: str | Socket, data_type: str = "FLOAT") -> Socket:
         return self.call("GeometryNodeInputNamedAttribute", name, data_type=data_type)
 
-    def store(self, geometry: Socket, name: str, value: Socket, data_type: str) -> Socket:
+    def store(
+        self,
+        geometry: Socket,
+        name: str | Socket,
+        value: object,
+        data_type: str,
+        where: object = None,
+    ) -> Socket:
         return self.call(
-            "GeometryNodeStoreNamedAttribute", geometry, None, name, value, data_type=data_type
+            "GeometryNodeStoreNamedAttribute", geometry, where, name, value, data_type=data_type
         )
 
-    def switch(self, condition: Socket, off: Socket, on: Socket) -> Socket:
-        """Only the chosen geometry is computed."""
-        return self.call("GeometryNodeSwitch", condition, off, on, input_type="GEOMETRY")
+    def switch(self, condition: object, off: object, on: object, kind: str = "GEOMETRY") -> Socket:
+        """Unless the condition is a field, only the chosen input is computed."""
+        return self.call("GeometryNodeSwitch", condition, off, on, input_type=kind)
 
     def without(self, geometry: Socket, *patterns: str) -> Socket:
         """Remove the attributes whose names match."""
@@ -104,9 +140,29 @@ def choose(node: bpy.types.Node, menus: dict[str, str], **blender_4_properties: 
             node.inputs[name].default_value = value
 
 
-def input_path(modifier: bpy.types.NodesModifier, name: str) -> str:
-    """The data path of a modifier's input, from its object."""
+def input_slot(modifier: bpy.types.NodesModifier, name: str) -> tuple[bpy.types.bpy_struct, str]:
+    """What holds a modifier's input, and its path from there."""
     identifier = modifier.node_group.interface.items_tree[name].identifier
     if hasattr(modifier, "properties"):
-        return getattr(modifier.properties.inputs, identifier).path_from_id("value")
-    return f'{modifier.path_from_id()}["{identifier}"]'
+        return getattr(modifier.properties.inputs, identifier), "value"
+    return modifier, f'["{identifier}"]'
+
+
+def input_path(modifier: bpy.types.NodesModifier, name: str) -> str:
+    """The data path of a modifier's input, from its object."""
+    holder, path = input_slot(modifier, name)
+    return modifier.path_from_id() + path if holder == modifier else holder.path_from_id(path)
+
+
+def get_input(modifier: bpy.types.NodesModifier, name: str) -> Any:
+    holder, path = input_slot(modifier, name)
+    return modifier[path[2:-2]] if holder == modifier else holder.value
+
+
+def set_input(modifier: bpy.types.NodesModifier, name: str, value: object) -> None:
+    holder, path = input_slot(modifier, name)
+    if holder == modifier:
+        modifier[path[2:-2]] = value
+    else:
+        holder.value = value
+    modifier.node_group.interface_update(bpy.context)  # which follows a new object or collection

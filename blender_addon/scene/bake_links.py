@@ -20,7 +20,7 @@ _being_saved: list[tuple[bpy.types.NodeSocket, Path]] = []
 
 def bake_of(root: bpy.types.Object) -> Bake:
     """Raises Problem if any file that the sequence plays is missing."""
-    layers = rig.parts(root, "moving", "static")
+    layers = rig.layers(root)
     anchors = [anchor(loader) for child in root.children for loader in loaders(child)]
     if not (layers and anchors):
         raise Problem(f"{root.name} has no splat layers left: import its bake again")

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import bpy
+import numpy as np
 
 from ..io.bake import Bake
 from ..nodes.tree import IS_BLENDER_4, Socket, Tree, choose
+from . import rig
 from .plates import Plate
-from .rig import ROLE, parts
+from .rig import ROLE
 
 MIST_DEPTH = 1000.0
 _OUTPUT = "CompositorNodeComposite" if IS_BLENDER_4 else "NodeGroupOutput"
@@ -18,10 +20,15 @@ class Ingredients:
     root: bpy.types.Object
     bake: Bake
     main: bpy.types.ViewLayer
-    shadows: bpy.types.ViewLayer | None
-    passes: bpy.types.ViewLayer | None  # only when the splats are held out of `main`
-    plate: Plate | None
-    lens_map: bpy.types.Image | None
+    camera: bpy.types.Object | None = None  # the one that the plate matches
+    shadows: bpy.types.ViewLayer | None = None
+    passes: bpy.types.ViewLayer | None = None  # only when the splats are held out of `main`
+    front: bpy.types.ViewLayer | None = None  # what is in front of the subject, with `matte`
+    plate: Plate | None = None
+    patch: Plate | None = None  # over the plate, to clean it
+    matte: Plate | None = None
+    drift: np.ndarray | None = None  # see `plate_drift`
+    lens_map: bpy.types.Image | None = None
 
 
 def scene_tree(scene: bpy.types.Scene) -> bpy.types.NodeTree:
@@ -42,12 +49,18 @@ def output_socket(group: bpy.types.NodeTree) -> Socket:
     return (next(active, None) or group.nodes.new(_OUTPUT)).inputs[0]
 
 
+def has_composite(scene: bpy.types.Scene) -> bool:
+    group = scene.node_tree if IS_BLENDER_4 else scene.compositing_node_group
+    return group is not None and "geodgs Composite" in group.nodes
+
+
 def build_composite(scene: bpy.types.Scene, shot: Ingredients) -> bool:
     """Replace our nodes. False if the user's own nodes feed the output, and so were left there."""
     group = scene_tree(scene)
     for node in [node for node in group.nodes if node.get(ROLE) == "shot"]:
-        if node.bl_idname == "CompositorNodeImage":
-            node.driver_remove("frame_offset")
+        for curve in group.animation_data.drivers[:] if group.animation_data else ():
+            if curve.data_path.startswith(node.path_from_id()):
+                group.animation_data.drivers.remove(curve)
         group.nodes.remove(node)
     top = min((node.location.y for node in group.nodes if ROLE not in node), default=600) - 600
 
@@ -102,26 +115,87 @@ def _composite(tree: Tree, scene: bpy.types.Scene, shot: Ingredients) -> dict[st
         if shot.shadows is None:
             return image
         shadow = bent(rendered(shot.shadows)["Shadow Catcher"])
-        return tree.call("ShaderNodeMix", 1, image, shadow, data_type="RGBA", blend_type="MULTIPLY")
-
-    def over(front: Socket, back: Socket) -> Socket:
-        factor = (1,) if IS_BLENDER_4 else ()
-        return tree.call("CompositorNodeAlphaOver", *factor, back, front)
+        amount = 1 if shot.passes else _unlit_share(tree, shot.root)
+        return _mix(tree, amount, image, shadow, "MULTIPLY")
 
     render = bent(rendered(shot.main)["Image"])
-    plate = picture(shot.plate.image, shot.plate) if shot.plate else None
+    if shot.plate is None:
+        return {"Composite": shaded(render)}
+    plate, is_matched = picture(shot.plate.image, shot.plate), _is_matched(tree, scene, shot.camera)
+    if shot.patch:
+        plate = _over(tree, picture(shot.patch.image, shot.patch), plate)
+    if shot.drift is not None:  # the plate itself fills the edge that this lays bare
+        plate = _over(tree, _drifted(tree, plate, shot), plate)
+    plate = tree.call("CompositorNodeSetAlpha", plate, is_matched)
     if shot.passes is None:
-        return {"Composite": shaded(over(render, plate) if plate else render)}
+        return {"Composite": shaded(_over(tree, render, plate))}
 
-    passes = rendered(shot.passes)
-    matte = tree.node("CompositorNodeCryptomatteV2", scene=scene)
-    matte.layer_name = f"{shot.passes.name}.CryptoObject"
-    matte.matte_id = ",".join(layer.name for layer in parts(shot.root, "moving"))
-    return {
-        "Composite": over(render, shaded(plate)),
-        "Depth": bent(_depth(tree, scene, passes), blend=False),
-        "Subject Matte": bent(tree.feed(matte, passes["Image"])["Matte"]),
-    }
+    passes, plate = rendered(shot.passes), shaded(plate)
+    composite = _over(tree, render, plate)
+    if shot.matte and shot.front:
+        matte = tree.math("MULTIPLY", picture(shot.matte.image, shot.matte), is_matched)
+        front = bent(rendered(shot.front)["Image"])
+        composite = _mix(tree, matte, composite, _over(tree, front, plate))
+        hidden = tree.feed(tree.node("CompositorNodeSeparateColor"), front)["Alpha"]
+        subject = tree.math("MULTIPLY", matte, tree.math("SUBTRACT", 1, hidden))
+    else:
+        picker = tree.node("CompositorNodeCryptomatteV2", scene=scene)
+        picker.layer_name = f"{shot.passes.name}.CryptoObject"
+        picker.matte_id = ",".join(layer.name for layer in rig.parts(shot.root, "moving"))
+        subject = bent(tree.feed(picker, passes["Image"])["Matte"])
+    depth = bent(_depth(tree, scene, passes), blend=False)
+    return {"Composite": composite, "Depth": depth, "Subject Matte": subject}
+
+
+def _over(tree: Tree, front: Socket, back: Socket) -> Socket:
+    factor = (1,) if IS_BLENDER_4 else ()
+    return tree.call("CompositorNodeAlphaOver", *factor, back, front)
+
+
+def _mix(tree: Tree, amount: object, a: Socket, b: Socket, blend: str = "MIX") -> Socket:
+    return tree.call("ShaderNodeMix", amount, a, b, data_type="RGBA", blend_type=blend)
+
+
+def _value(tree: Tree, label: str) -> Socket:
+    return tree.call("ShaderNodeValue", label=label)
+
+
+def _is_matched(tree: Tree, scene: bpy.types.Scene, camera: bpy.types.Object) -> Socket:
+    """1 while the scene's camera, whichever that is, has this one's place, aim and lens."""
+    result = _value(tree, "Camera Is Matched")
+    driver = rig.new_driver(result, "default_value").driver
+    cells = (3, 0), (3, 1), (3, 2), (2, 0), (2, 1), (2, 2), (0, 0), (0, 2)
+    paths = [*(f"matrix_world[{column}][{row}]" for column, row in cells), "data.lens"]
+    for i, path in enumerate(paths):
+        rig.add_variable(driver, f"a{i}", scene, f"camera.{path}").use_fallback_value = True
+        rig.add_variable(driver, f"b{i}", camera, path)
+    driver.expression = "+".join(f"abs(a{i}-b{i})" for i in range(len(paths))) + "<0.002"
+    return result
+
+
+def _unlit_share(tree: Tree, root: bpy.types.Object) -> Socket:
+    """Relit splats get real shadows, and would otherwise get the proxies' too."""
+    result = _value(tree, "Not Relit")
+    driver = rig.new_driver(result, "default_value").driver
+    for i, layer in enumerate(rig.layers(root)):
+        rig.add_variable(driver, f"r{i}", layer, '["relight"]').use_fallback_value = True
+    driver.expression = f"1-min(1,{','.join(variable.name for variable in driver.variables)})"
+    return result
+
+
+def _drifted(tree: Tree, plate: Socket, shot: Ingredients) -> Socket:
+    """Between two frames the camera glides, so the nearest frame's plate is moved along with it."""
+    assert shot.plate and shot.drift is not None
+    size = tree.feed(tree.node("CompositorNodeImageInfo"), plate)["Dimensions"]
+    sides, offsets = tree.feed(tree.node("ShaderNodeSeparateXYZ"), size), []
+    for side, drift in zip(sides, (shot.drift / shot.plate.size).T, strict=False):
+        camera, nearest = _value(tree, "Drift"), _value(tree, "Nearest Frame's Drift")
+        for value, smooth in (camera, True), (nearest, False):
+            rig.play(value, "default_value", shot.root, shot.bake, drift, smooth=smooth)
+        offsets.append(tree.math("MULTIPLY", tree.math("SUBTRACT", camera, nearest), side))
+    node = tree.node("CompositorNodeTranslate")
+    choose(node, {"Interpolation": "Bilinear"}, interpolation="BILINEAR")
+    return tree.feed(node, plate, *offsets)[0]
 
 
 def _depth(tree: Tree, scene: bpy.types.Scene, passes: bpy.types.NodeOutputs) -> Socket:

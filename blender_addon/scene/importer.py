@@ -10,6 +10,7 @@ from ..nodes.splats import HAS_NATIVE_SPLATS
 from . import rig
 from .camera import new_moving_camera
 from .playback import new_layer
+from .sequence import connect
 
 QUAD_BOUNCES = 1024  # Cycles' limit; a ray crosses hundreds of quads
 
@@ -18,39 +19,25 @@ def add_bake(
     context: bpy.types.Context, bake: Bake, start_frame: int, up: str, add_camera: bool
 ) -> bpy.types.Object:
     """Add a collection with a parent object, which becomes active, and one child for each layer."""
+    if not bake.layers:
+        raise Problem(f"{bake.anchor.parent} holds a clean plate, but no splats")
     if bake.usd and not bpy.app.build_options.usd:
         raise Problem("This build of Blender cannot read USD: bake with --format ply")
     if not HAS_NATIVE_SPLATS and any(layer.files.is_spz for layer in bake.layers):
         raise Problem("Only Blender 5.3 and newer read SPZ: bake with --format usd")
-    collection = new_collection(bake.name, "sequence", context.scene.collection)
+    collection = rig.new_collection(bake.name, "sequence", context.scene.collection)
     root = rig.new_root(bake, start_frame, up)
     collection.objects.link(root)
-
-    box = rig.adopt(bpy.data.objects.new(f"{root.name} crop box", None), "crop", root, collection)
-    box.empty_display_type = "CUBE"
-    rig.drive(box, "hide_viewport", root, "not crop", crop="crop")
-    splats = new_collection(f"{root.name} splats", "splats", collection)
+    splats = rig.new_collection(f"{root.name} splats", "splats", collection)
     for layer in bake.layers:
-        role = "moving" if layer.moves else "static"
-        item = rig.adopt(new_layer(root, bake, layer, box), role, root, splats)
-        item.visible_shadow = layer.moves  # a background's sky would shut out the sun
+        new_layer(root, layer, splats)
+    connect(root, bake)
     if add_camera and bake.cameras:
         camera = new_moving_camera(f"{root.name} camera", root, bake, bake.cameras)
         rig.adopt(camera, "camera", root, collection)
         context.scene.camera = context.scene.camera or camera
-
-    for selected in context.view_layer.objects.selected[:]:
-        selected.select_set(False)
-    root.select_set(True)
-    context.view_layer.objects.active = root
+    rig.select_only(context.view_layer, root)
     return root
-
-
-def new_collection(name: str, role: str, parent: bpy.types.Collection) -> bpy.types.Collection:
-    collection = bpy.data.collections.new(name)
-    collection[rig.ROLE] = role
-    parent.children.link(collection)
-    return collection
 
 
 def remarks(scene: bpy.types.Scene, bake: Bake) -> list[str]:

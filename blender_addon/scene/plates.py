@@ -1,17 +1,21 @@
 """Footage as images that follow a sequence's timing."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import bpy
+import numpy as np
 
 from ..errors import Problem
-from ..io.bake import Bake, Frame
-from ..io.numbered import find_sequence
+from ..io.bake import Bake, Camera, Frame
+from ..io.numbered import Files, find_sequence
+from ..io.sources import open_bake
 from ..paths import blend_path
 from .clips import movie_fps
 from .rig import play
 
+CLEAN_FOLDER = "clean"
 # Colour spaces that undo a view transform, so that a display-ready plate comes through unchanged.
 _UNDOES_VIEW = {
     "AgX": "AgX Base sRGB",
@@ -32,8 +36,42 @@ class Plate:
         user.frame_start, user.frame_duration = 1, 1
         user.use_cyclic = user.use_auto_refresh = True
         offsets = [number - 1 for number in self.numbers]
-        user.id_data.driver_remove(path := user.path_from_id("frame_offset"))
-        play(user.id_data, path, root, bake, offsets, smooth=False)
+        play(user.id_data, user.path_from_id("frame_offset"), root, bake, offsets, smooth=False)
+
+
+def clean_bake(bake: Bake) -> Bake | None:
+    """The bake that has the clean plate: this one, or one that the panel has put inside it."""
+    if bake.clean_plate:
+        return bake
+    try:
+        inner = open_bake(bake.anchor.parent / CLEAN_FOLDER)
+    except Problem:
+        return None
+    return (
+        inner
+        if inner.clean_plate and (inner.run, inner.frames) == (bake.run, bake.frames)
+        else None
+    )
+
+
+def plate_drift(bake: Bake, points: np.ndarray) -> np.ndarray:
+    """How far the background has moved at each frame, in pixels rightwards and upwards.
+
+    `points` are the background's, in the bake's axes. Without any, it is taken to be far away.
+    """
+
+    def project(camera: Camera, places: np.ndarray) -> np.ndarray:
+        x, y, z, _ = np.linalg.pinv(camera.opencv_to_world) @ places.T
+        z = np.where(z > 0, z, np.nan)
+        return np.c_[camera.cx + camera.fx * x / z, camera.height - camera.cy - camera.fy * y / z]
+
+    places, steps = np.c_[points, np.ones(len(points))][:: len(points) // 2000 + 1], [np.zeros(2)]
+    for camera, following in pairwise(bake.cameras):
+        pixels = project(camera, places)
+        seen = places[((pixels > 0) & (pixels < (camera.width, camera.height))).all(1)]
+        seen = seen if len(seen) else np.array(camera.opencv_to_world)[None, :, 2]
+        steps.append(np.nan_to_num(np.median(project(following, seen) - project(camera, seen), 0)))
+    return np.cumsum(steps, 0)
 
 
 def load_image(path: Path) -> bpy.types.Image:
@@ -45,13 +83,18 @@ def load_image(path: Path) -> bpy.types.Image:
     return image
 
 
-def undistorted_plate(bake: Bake) -> Plate | None:
-    if bake.plate is None:
+def baked_pictures(bake: Bake, files: Files | None) -> Plate | None:
+    if files is None:
         return None
-    image = load_image(bake.path(bake.plate))
+    image = load_image(bake.path(files))
     size = tuple(image.size)
     image.source = "SEQUENCE"
     return Plate(image, [frame.index for frame in bake.frames], size)
+
+
+def undo_view(image: bpy.types.Image, view_transform: str) -> None:
+    if image.colorspace_settings.name == "sRGB" and view_transform in _UNDOES_VIEW:
+        image.colorspace_settings.name = _UNDOES_VIEW[view_transform]
 
 
 def original_plate(path: Path, bake: Bake, view_transform: str) -> Plate:
@@ -75,8 +118,7 @@ def original_plate(path: Path, bake: Bake, view_transform: str) -> Plate:
     elif abs(size[0] * camera.height / (size[1] * camera.width) - 1) > 0.02 + 1 / camera.height:
         problem = f"{path.name} is {size[0]} x {size[1]}, not the shape of the trained footage"
     else:
-        if image.colorspace_settings.name == "sRGB" and view_transform in _UNDOES_VIEW:
-            image.colorspace_settings.name = _UNDOES_VIEW[view_transform]
+        undo_view(image, view_transform)
         return Plate(image, [numbers[place] for place in places], size)
     bpy.data.images.remove(image)
     raise Problem(problem)

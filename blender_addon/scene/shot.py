@@ -1,74 +1,100 @@
 """Set Up Shot: the only code that changes a scene's settings."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import bpy
+import numpy as np
 
 from ..errors import Problem
 from ..io.bake import Bake
 from ..nodes.splats import HAS_NATIVE_SPLATS
-from . import rig
+from . import plates, rig, timing, view_layers
 from .bake_links import bake_of
+from .bullet_time import orbit_camera
 from .camera import match_output, new_moving_camera
-from .compositor import MIST_DEPTH, Ingredients, build_composite
-from .importer import QUAD_BOUNCES, new_collection
-from .plates import Plate, load_image, original_plate, undistorted_plate
-from .playback import new_proxy
+from .compositor import Ingredients, build_composite, has_composite
+from .importer import QUAD_BOUNCES
+from .plates import Plate, baked_pictures
+from .probe import visible_splats
+from .view_layers import FRONT, PASSES, SHADOWS
 
-SHADOWS, PASSES = "geodgs Shadows", "geodgs Passes"
 FILTER_WIDTH = 1.0  # pixels; the splats already hold the footage's own blur
 
 
 def set_up_shot(
-    context: bpy.types.Context, root: bpy.types.Object, footage: Path | None
+    context: bpy.types.Context,
+    root: bpy.types.Object,
+    mode: str,
+    footage: Path,
+    cleaned: Bake | None,
 ) -> list[str]:
-    """With `footage`, composite over that instead of showing the splats. Returns warnings."""
-    scene, bake = context.scene, bake_of(root)
-    if footage and not bake.cameras:
+    """`footage` is for the mode ORIGINAL, and `cleaned` has a clean plate. Returns warnings."""
+    scene, bake, is_original = context.scene, bake_of(root), mode == "ORIGINAL"
+    if is_original and not bake.cameras:
         raise Problem("These splats came without a camera, so they cannot be matched to footage")
-    views = [layer for layer in scene.view_layers if layer.name not in (SHADOWS, PASSES)]
-    if not views:
-        raise Problem("Add a view layer of your own first")
-    main = context.view_layer if context.view_layer in views else views[0]
-    view = scene.view_settings.view_transform
-    plate = original_plate(footage, bake, view) if footage else undistorted_plate(bake)
-    lens_map = None
-    if footage and bake.lens_map:
-        lens_map = load_image(bake.path(bake.lens_map))
-        lens_map.colorspace_settings.is_data = True
+    shot = Ingredients(root, bake, view_layers.users_layer(context))
+    if is_original:
+        shot = _with_original(shot, footage, cleaned, scene.view_settings.view_transform)
+    elif mode == "SPLATS":
+        plate = baked_pictures(cleaned or bake, cleaned.clean_plate if cleaned else bake.plate)
+        shot = replace(shot, plate=plate, drift=_drift(scene, root, bake) if plate else None)
 
-    _match_timing(scene, root, bake)
-    _match_look(scene, shows_splats=footage is None)
+    _match_timing(scene, root, bake, is_original)
+    _match_look(scene, shows_splats=not is_original)
     if bake.cameras:
-        _match_camera(scene, root, bake, plate if footage else None)
-    if bake.proxies and not rig.parts(root, "proxy"):
-        collection = new_collection(f"{root.name} proxy", "proxy", root.users_collection[0])
-        for files in bake.proxies:
-            rig.adopt(new_proxy(root, bake, files), "proxy", root, collection)
-    shadows = _helper_layer(scene, SHADOWS, wanted=bool(bake.proxies))
-    passes = _helper_layer(scene, PASSES, wanted=footage is not None)
-    _sort_into_layers(scene, root, hold_out=footage is not None)
+        camera = _match_camera(scene, root, bake, shot.plate if is_original else None)
+        _show_plate(camera, root, bake, cleaned, is_wanted=mode != "SUBJECT")
+        scene.camera = camera if is_original else orbit_camera(root) or camera
+        shot = replace(shot, camera=camera)
+    helpers = view_layers.arrange(scene, shot.main, root, bake, mode, cleaned is not None)
+    shot = replace(shot, shadows=helpers[SHADOWS], passes=helpers[PASSES], front=helpers[FRONT])
 
     warnings = []
-    if not (bake.proxies and plate) and bake.cameras:
+    if mode == "SUBJECT":
+        scene.render.film_transparent = False
+    elif not (bake.proxies and shot.plate) and bake.cameras:
         lacking = "plate" if bake.proxies else "proxy mesh, so the splats catch no shadows"
         warnings.append(f"The bake has no {lacking}")
-    if plate or shadows:
+    if shot.plate or shot.shadows:
         scene.render.film_transparent = scene.render.use_compositing = True
-        ingredients = Ingredients(root, bake, main, shadows, passes, plate, lens_map)
-        if not build_composite(scene, ingredients):
-            warnings.append("Your compositor nodes were left as they are: link in geodgs Composite")
+    is_needed = shot.plate or shot.shadows or has_composite(scene)
+    if is_needed and not build_composite(scene, shot):
+        warnings.append("Your compositor nodes were left as they are: link in geodgs Composite")
     return warnings
 
 
-def _match_timing(scene: bpy.types.Scene, root: bpy.types.Object, bake: Bake) -> None:
+def _with_original(
+    shot: Ingredients, footage: Path, cleaned: Bake | None, view: str
+) -> Ingredients:
+    bake = shot.bake
+    plate = plates.original_plate(footage, bake, view)
+    lens_map = plates.load_image(bake.path(bake.lens_map)) if bake.lens_map else None
+    patch = baked_pictures(cleaned, cleaned.clean_patch) if cleaned else None
+    matte = None if cleaned else baked_pictures(bake, bake.matte)
+    for image in filter(None, (lens_map, matte and matte.image)):
+        image.colorspace_settings.is_data = True
+    if patch:
+        plates.undo_view(patch.image, view)
+    return replace(shot, plate=plate, patch=patch, matte=matte, lens_map=lens_map)
+
+
+def _drift(scene: bpy.types.Scene, root: bpy.types.Object, bake: Bake) -> np.ndarray:
+    points = [visible_splats(layer, scene.frame_current) for layer in rig.parts(root, "static")]
+    return plates.plate_drift(bake, np.concatenate([np.zeros((0, 3)), *points]))
+
+
+def _match_timing(
+    scene: bpy.types.Scene, root: bpy.types.Object, bake: Bake, is_original: bool
+) -> None:
     if bake.fps:
         scene.render.fps = math.ceil(bake.fps - 1e-3)
         scene.render.fps_base = scene.render.fps / bake.fps
-    start = root["start_frame"]
-    scene.frame_start, scene.frame_end = start, start + round((bake.length - 1) / root["speed"])
+    root["whole_frames"] = is_original  # which has nothing to show between them
+    root.update_tag()
+    timing.follow_keyed_speed(root)
+    scene.frame_start, scene.frame_end = timing.frame_range(root, bake)
     scene.frame_current = min(max(scene.frame_current, scene.frame_start), scene.frame_end)
 
 
@@ -86,59 +112,33 @@ def _match_look(scene: bpy.types.Scene, shows_splats: bool) -> None:
 
 def _match_camera(
     scene: bpy.types.Scene, root: bpy.types.Object, bake: Bake, original: Plate | None
-) -> None:
+) -> bpy.types.Object:
     cameras, role = list(bake.cameras), "camera"
     if original:
         cameras = [camera.reframed(*original.size, bake.overscan) for camera in cameras]
         role = "overscan camera" if bake.lens_map else role
     if not rig.parts(root, role):
         new = new_moving_camera(f"{root.name} {role}", root, bake, cameras)
-        rig.adopt(new, role, root, root.users_collection[0])
-    scene.camera = rig.parts(root, role)[0]
+        rig.adopt(new, role, root, rig.home(root))
     match_output(scene.render, cameras[0])
-
-    data = scene.camera.data
-    data.show_background_images = True
-    if not data.background_images and (plate := undistorted_plate(bake)):
-        background = data.background_images.new()
-        background.image, background.alpha = plate.image, 1
-        background.scale = 1 / bake.overscan if role != "camera" else 1
-        plate.follow(background.image_user, root, bake)
+    return rig.parts(root, role)[0]
 
 
-def _helper_layer(scene: bpy.types.Scene, name: str, wanted: bool) -> bpy.types.ViewLayer | None:
-    layer = scene.view_layers.get(name)
-    if not wanted:
-        if layer:
-            layer.use = False
-        return None
-    layer = layer or scene.view_layers.new(name)
-    layer.use = True
-    if name == SHADOWS:
-        layer.cycles.use_pass_shadow_catcher = True
-    else:
-        layer.use_pass_z = layer.use_pass_mist = layer.use_pass_cryptomatte_object = True
-        layer.cycles.use_denoising = False
-        scene.world = scene.world or bpy.data.worlds.new("World")
-        mist = scene.world.mist_settings
-        mist.start, mist.depth, mist.falloff = 0, MIST_DEPTH, "LINEAR"
-    return layer
-
-
-def _sort_into_layers(scene: bpy.types.Scene, root: bpy.types.Object, hold_out: bool) -> None:
-    """A proxy would hide half of its splats, so the two never share a view layer."""
-    for layer in scene.view_layers:
-        for branch in _branches(layer.layer_collection):
-            role = branch.collection.get(rig.ROLE)
-            if role == "proxy":
-                branch.exclude = layer.name != SHADOWS
-            elif role == "splats" and layer.name in (SHADOWS, PASSES):
-                branch.exclude = layer.name == SHADOWS
-            elif role == "splats" and any(o.parent == root for o in branch.collection.objects):
-                branch.holdout = hold_out
-
-
-def _branches(parent: bpy.types.LayerCollection) -> Iterator[bpy.types.LayerCollection]:
-    for child in parent.children:
-        yield child
-        yield from _branches(child)
+def _show_plate(
+    camera: bpy.types.Object,
+    root: bpy.types.Object,
+    bake: Bake,
+    cleaned: Bake | None,
+    is_wanted: bool,
+) -> None:
+    """In the viewport, as the camera's background."""
+    data = camera.data
+    data.show_background_images = is_wanted
+    if plate := baked_pictures(cleaned or bake, cleaned.clean_plate if cleaned else bake.plate):
+        background = data.background_images[0] if data.background_images else None
+        if background is None:
+            background = data.background_images.new()
+            background.alpha = 1
+            background.scale = 1 / bake.overscan if camera[rig.ROLE] != "camera" else 1
+            plate.follow(background.image_user, root, bake)
+        background.image = plate.image

@@ -1,16 +1,16 @@
-"""The sidebar's geodgs tab."""
+"""The sidebar's panel for training."""
 
 import shutil
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import bpy
 
 from .. import extension
 from ..jobs import environment, monitor, request
-from ..nodes.splats import HAS_NATIVE_SPLATS
-from ..scene import bake_links, rig
-from .widgets import Layout, draw_device, draw_job, draw_set_up, paragraph, size_text
+from .widgets import Layout, Panel, draw_device, draw_job, draw_set_up, paragraph, size_text
+
+_ADVANCED = "steps", "max_size", "camera_motion", "subject_distance", "depth_folder"
 
 
 def _draw_disk(layout: Layout, settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> None:
@@ -32,16 +32,16 @@ def _draw_picking(layout: Layout, clicks: int) -> None:
     paragraph(layout, text if clicks else "Optional: the trainer finds the subject by itself")
 
 
-class _Panel(bpy.types.Panel):
-    bl_space_type, bl_region_type, bl_category = "VIEW_3D", "UI", "geodgs"
+def _draw_floor(layout: Layout, settings: bpy.types.PropertyGroup) -> None:
+    row = layout.row(align=True)
+    row.operator("geodgs.place_floor", icon="VIEW_PERSPECTIVE")
+    if floor := request.stored_floor(settings):
+        row.operator("geodgs.clear_floor", text="", icon="X")
+        paragraph(layout, f"The floor is placed on frame {floor[0] + 1}")
+    layout.prop(settings, "subject_height")
 
-    def form(self) -> Layout:
-        column = self.layout.column()
-        column.use_property_split, column.use_property_decorate = True, False
-        return column
 
-
-class GEODGS_PT_train(_Panel):
+class GEODGS_PT_train(Panel):
     bl_label = "Train from Footage"
 
     def draw(self, context: bpy.types.Context) -> None:
@@ -80,6 +80,8 @@ class GEODGS_PT_train(_Panel):
             form.prop(settings, "mask" if settings.masks == "MASK" else "mask_folder")
         elif facts and facts["kind"] in request.CLIP_KINDS:
             _draw_picking(form, len(request.stored_clicks(settings)))
+        if facts and facts["kind"] in request.CLIP_KINDS and not settings.solved_clip:
+            _draw_floor(form, settings)
         if bpy.data.movieclips:
             form.prop(settings, "solved_clip")
         form.prop(settings, "quality")
@@ -90,7 +92,7 @@ class GEODGS_PT_train(_Panel):
             _draw_disk(form, settings, facts)
         header, body = form.panel("geodgs_advanced", default_closed=True)
         header.label(text="Advanced")
-        for name in ("steps", "max_size", "camera_motion", "subject_distance") if body else ():
+        for name in _ADVANCED if body else ():
             body.prop(settings, name)
 
     def _draw_buttons(self, settings: bpy.types.PropertyGroup) -> None:
@@ -103,44 +105,4 @@ class GEODGS_PT_train(_Panel):
             row.operator("geodgs.train", icon="PLAY")
 
 
-class GEODGS_PT_sequence(_Panel):
-    bl_label = "Splat Sequence"
-    _CONTROLS: ClassVar[dict[str, str]] = {
-        "start_frame": "Start Frame",
-        "speed": "Speed",
-        "ends": "At the Ends",
-        "density": "Viewport",
-        "crop": "Crop to Box",
-    }
-
-    def draw(self, context: bpy.types.Context) -> None:
-        root = rig.active_root(context)
-        if root is None:
-            if rig.roots(context.scene):
-                self.layout.label(text="Select a sequence")
-            self.layout.operator("geodgs.import_bake", icon="IMPORT")
-            return
-        self.layout.label(text=root.name, icon="OUTLINER_OB_POINTCLOUD", translate=False)
-        if problem := bake_links.problems.get(root.name):
-            paragraph(self.layout, problem, "ERROR")
-            self.layout.operator("geodgs.locate_files", icon="FILE_FOLDER")
-        form = self.form()
-        form.row().prop(root.geodgs, "mode", expand=True)
-        if root.geodgs.mode == "ORIGINAL":
-            form.prop(root.geodgs, "footage")
-        row = self.layout.row()
-        row.scale_y = 1.4
-        row.operator("geodgs.set_up_shot", icon="VIEW_CAMERA")
-        form = self.form()
-        for name, label in self._CONTROLS.items():
-            form.prop(root, f'["{name}"]', text=label)
-        for layer in rig.parts(root, "moving", "static"):
-            row = self.layout.row(align=True)
-            row.label(text=f"{layer[rig.ROLE].title()} layer")
-            row.prop(layer, "hide_viewport", text="", emboss=False)
-            row.prop(layer, "hide_render", text="", emboss=False)
-        if not HAS_NATIVE_SPLATS and context.space_data.shading.type in ("SOLID", "WIREFRAME"):
-            paragraph(self.layout, "Material Preview shows the splats' colours", "INFO")
-
-
-CLASSES = GEODGS_PT_train, GEODGS_PT_sequence
+CLASSES = (GEODGS_PT_train,)

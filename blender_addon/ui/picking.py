@@ -1,173 +1,58 @@
-"""Pick Subject: an editor shows the footage and takes clicks, then turns back to what it was."""
+"""Pick Subject: clicks on the footage, and the outline that they give."""
 
-# mypy takes benchmarks/gpu.py for Blender's gpu module.
-# mypy: disable-error-code="attr-defined"
-
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import bpy
-import gpu
 import numpy as np
-from gpu_extras.batch import batch_for_shader
 
-from ..errors import Problem
-from ..jobs import environment, monitor
-from ..jobs.picker import Picker, load_footage, shown_on
-from ..jobs.request import read_pipeline
+from ..jobs.picker import Picker
+from .drawing import ORANGE, draw_lines, ui_scale
+from .footage_editor import FootageSession, ShowsFootage
 from .operators import Action
 
-_KEYS = "Click: add    Ctrl+Click: leave out    Backspace: take back    Enter or Esc: done"
-_OUTLINE, _ADDED, _LEFT_OUT = (1.0, 0.6, 0.15), (0.2, 1.0, 0.3), (1.0, 0.15, 0.15)
+_ADDED, _LEFT_OUT = (0.2, 1.0, 0.3), (1.0, 0.15, 0.15)
 _PLUS = np.array([(-8, 0), (8, 0), (0, -8), (0, 8)])  # in pixels; its first line is a minus
-_FRAME_STRIP = 16  # pixels at the editor's foot, where a click changes the frame
 
 
-class Session:
-    def __init__(self, context: bpy.types.Context) -> None:
-        pipeline = read_pipeline(context.scene.geodgs, environment.required_python())
-        facts = monitor.ask(pipeline.python, "info", str(pipeline.source))
-        if facts is None or "problem" in facts:
-            raise Problem(facts["problem"] if facts else "The footage is still being read")
-        clip, area = load_footage(pipeline.source, facts), context.area
-        size = facts["width"], facts["height"]
-        self.picker = Picker(pipeline, size, shown_on(clip, facts))
-        self.picker.go_to_start(context.scene)
-        self._clip_name, self._area, self._editor = clip.name, area.as_pointer(), area.ui_type
-        area.ui_type = "CLIP_EDITOR"
-        space = area.spaces.active
-        self._earlier_clip = space.clip.name if space.clip else ""
-        space.clip, space.show_region_toolbar, space.show_region_ui = clip, False, False
-        self._status, self._is_framed = "", False
+class Session(FootageSession):
+    KEYS = "Click: add    Ctrl+Click: leave out    Backspace: take back    Enter or Esc: done"
 
-    def area(self, context: bpy.types.Context) -> bpy.types.Area | None:
-        """None once the user has closed it, or has gone to another workspace."""
-        areas = context.window.screen.areas if context.window else ()
-        return next((a for a in areas if a.as_pointer() == self._area), None)
-
-    def handle(self, context: bpy.types.Context, event: bpy.types.Event) -> set[str]:
-        area, scene, is_press = self.area(context), context.scene, event.value == "PRESS"
-        clip = area.spaces.active.clip if area and area.type == "CLIP_EDITOR" else None
-        if area is None or clip is None or clip.name != self._clip_name:
-            return {"FINISHED"}
-        region = next(region for region in area.regions if region.type == "WINDOW")
-        if event.type == "TIMER":
-            self._refresh(context, area, region)
-            return {"PASS_THROUGH"}
-        if is_press and event.type in ("RET", "NUMPAD_ENTER", "ESC"):
-            return {"FINISHED"}
-        x, y = event.mouse_x - region.x, event.mouse_y - region.y
-        strip = _FRAME_STRIP * context.preferences.system.ui_scale
-        is_over = 0 <= x < region.width and strip <= y < region.height
-        is_command = event.ctrl or event.oskey
+    def take(
+        self, scene: bpy.types.Scene, event: bpy.types.Event, place: tuple[float, float] | None
+    ) -> bool:
+        is_press, is_command = event.value == "PRESS", event.ctrl or event.oskey
         if is_press and (event.type == "BACK_SPACE" or (event.type == "Z" and is_command)):
             self.picker.take_back(scene)
-        elif is_press and is_over and event.type == "LEFTMOUSE" and not event.alt:
-            across, up = region.view2d.region_to_view(x, y)
-            self.picker.add(scene, across, up, not is_command)
+        elif is_press and place and event.type == "LEFTMOUSE":
+            self.picker.add(scene, *place, not is_command)
         else:
-            return {"PASS_THROUGH"}  # to pan, zoom and change the frame
-        area.tag_redraw()
-        return {"RUNNING_MODAL"}
+            return False
+        return True
 
-    def _refresh(
-        self, context: bpy.types.Context, area: bpy.types.Area, region: bpy.types.Region
-    ) -> None:
-        if not self._is_framed:  # only now has the editor a size
-            with context.temp_override(area=area, region=region):
-                bpy.ops.clip.view_all(fit_view=True)
-            self._is_framed = True
-        if (status := self.picker.refresh(context.scene)) != self._status:
-            self._status = status
-            area.header_text_set(status)
-            context.workspace.status_text_set(_KEYS)
-            area.tag_redraw()
+    def status(self, scene: bpy.types.Scene) -> str:
+        return self.picker.refresh(scene)
 
-    def draw(self) -> None:
-        context = bpy.context
-        if context.area.as_pointer() == self._area:
-            place = context.region.view2d.view_to_region
-            low, high = (np.array(place(corner, corner, clip=False)) for corner in (0, 1))
-            draw_marks(self.picker, context.scene, low, high - low)
-
-    def close(self, context: bpy.types.Context) -> None:
-        self.picker.stop()
-        context.workspace.status_text_set(None)
-        if area := self.area(context):
-            area.header_text_set(None)
-            if area.type == "CLIP_EDITOR":
-                area.spaces.active.clip = bpy.data.movieclips.get(self._earlier_clip)
-                area.ui_type = self._editor
-        if clip := bpy.data.movieclips.get(self._clip_name):
-            bpy.data.movieclips.remove(clip)
+    def draw_over(self, scene: bpy.types.Scene, corner: np.ndarray, size: np.ndarray) -> None:
+        draw_marks(self.picker, scene, corner, size)
 
 
 def draw_marks(
     picker: Picker, scene: bpy.types.Scene, corner: np.ndarray, size: np.ndarray
 ) -> None:
     """The outline and the clicks, on a picture that has this place in the region."""
-    outline, scale = picker.outline(scene), bpy.context.preferences.system.ui_scale or 1
-    marks = [] if outline is None else [(corner + size * outline, _OUTLINE)]
+    if (outline := picker.outline(scene)) is not None:
+        draw_lines(corner + size * outline, ORANGE)
     for click in picker.clicks(scene):
         shape, colour = (_PLUS, _ADDED) if click.is_subject else (_PLUS[:2], _LEFT_OUT)
-        marks.append((corner + size * picker.place(click) + scale * shape, colour))
-    shader = gpu.shader.from_builtin("POLYLINE_UNIFORM_COLOR")
-    gpu.state.blend_set("ALPHA")
-    for ends, colour in marks:
-        points = np.ascontiguousarray(np.pad(ends, ((0, 0), (0, 1))), np.float32)
-        batch = batch_for_shader(shader, "LINES", {"pos": points})
-        for width, paint in (5, (0, 0, 0, 1)), (3, (*colour, 1)):  # rimmed, to show on any footage
-            shader.uniform_float("viewportSize", gpu.state.viewport_get()[2:])
-            shader.uniform_float("lineWidth", width * scale)
-            shader.uniform_float("color", paint)
-            batch.draw(shader)
-    gpu.state.blend_set("NONE")
+        draw_lines(corner + size * picker.place(click) + ui_scale() * shape, colour)
 
 
-class GEODGS_OT_pick_subject(bpy.types.Operator):
+class GEODGS_OT_pick_subject(ShowsFootage):
     """Click on the subject in the footage, if the trainer does not find the right one by itself"""
 
     bl_idname = "geodgs.pick_subject"
     bl_label = "Pick Subject"
-    bl_options: ClassVar[set[str]] = {"UNDO"}
-    _drawing: ClassVar[Any] = None
-
-    @classmethod
-    def poll(cls, context: bpy.types.Context) -> bool:
-        return context.area is not None and cls._drawing is None and not monitor.is_busy()
-
-    def invoke(self, context: bpy.types.Context, event: bpy.types.Event) -> set[str]:
-        try:
-            self._session = Session(context)
-        except Problem as problem:
-            self.report({"ERROR"}, str(problem))
-            return {"CANCELLED"}
-        GEODGS_OT_pick_subject._drawing = bpy.types.SpaceClipEditor.draw_handler_add(
-            self._session.draw, (), "WINDOW", "POST_PIXEL"
-        )
-        self._timer = context.window_manager.event_timer_add(0.1, window=context.window)
-        context.window_manager.modal_handler_add(self)
-        return {"RUNNING_MODAL"}
-
-    def modal(self, context: bpy.types.Context, event: bpy.types.Event) -> set[str]:
-        result = {"FINISHED"}  # also if it raises, which ends the operator
-        try:
-            result = self._session.handle(context, event)
-        finally:
-            if "FINISHED" in result:
-                self.cancel(context)
-                self._session.close(context)
-        return result
-
-    def cancel(self, context: bpy.types.Context) -> None:
-        """Blender calls this as it closes the window or the file."""
-        context.window_manager.event_timer_remove(self._timer)
-        self.unregister()
-
-    @classmethod
-    def unregister(cls) -> None:
-        if cls._drawing:
-            bpy.types.SpaceClipEditor.draw_handler_remove(cls._drawing, "WINDOW")
-        cls._drawing = None
+    SESSION = Session
 
 
 class GEODGS_OT_clear_clicks(Action):

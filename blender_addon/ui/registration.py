@@ -3,15 +3,25 @@
 import bpy
 
 from ..jobs import monitor
-from ..scene import bake_links
-from . import job_operators, panels, picking, preferences, sequence_operators, settings
+from ..scene import bake_links, sequence
+from . import (
+    cleanup_operators,
+    floor,
+    job_operators,
+    panels,
+    picking,
+    preferences,
+    sequence_operators,
+    sequence_panels,
+    settings,
+    time_operators,
+)
 
+_OPERATORS = sequence_operators, time_operators, cleanup_operators, job_operators, picking, floor
+_MODULES = settings, preferences, *_OPERATORS, panels, sequence_panels
+_HANDLERS = *bake_links.HANDLERS, *sequence.HANDLERS
 _register_classes, _unregister_classes = bpy.utils.register_classes_factory(
-    [
-        item
-        for module in (settings, preferences, sequence_operators, job_operators, picking, panels)
-        for item in module.CLASSES
-    ]
+    [item for module in _MODULES for item in module.CLASSES]
 )
 
 
@@ -20,14 +30,14 @@ def register() -> None:
     bpy.types.Scene.geodgs = bpy.props.PointerProperty(type=settings.TrainSettings)
     bpy.types.Object.geodgs = bpy.props.PointerProperty(type=settings.ShotSettings)
     bpy.types.TOPBAR_MT_file_import.append(sequence_operators.draw_import_entry)
-    for handlers, handler in bake_links.HANDLERS:
+    for handlers, handler in _HANDLERS:
         handlers.append(handler)
     monitor.register()
 
 
 def unregister() -> None:
     monitor.unregister()
-    for handlers, handler in bake_links.HANDLERS:
+    for handlers, handler in _HANDLERS:
         handlers.remove(handler)
     bpy.types.TOPBAR_MT_file_import.remove(sequence_operators.draw_import_entry)
     del bpy.types.Scene.geodgs, bpy.types.Object.geodgs

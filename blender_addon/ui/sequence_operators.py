@@ -1,19 +1,22 @@
-"""The operators for a sequence: import it, find its files again, and set up its shot."""
+"""The operators for a sequence: import it, find its files, copy it, set up its shot, export it."""
 
 # Blender declares properties as annotations, which are not types.
 # mypy: disable-error-code="valid-type"
 
 from dataclasses import replace
+from typing import ClassVar
 
 import bpy
 from bpy.props import BoolProperty, EnumProperty, IntProperty, StringProperty
 
 from ..errors import Problem
 from ..io.sources import open_bake
+from ..jobs import exporting
 from ..nodes.splats import HAS_NATIVE_SPLATS
 from ..paths import absolute
-from ..scene import bake_links, rig
+from ..scene import bake_links, rig, sequence
 from ..scene.importer import add_bake, remarks
+from ..scene.plates import clean_bake
 from ..scene.shot import set_up_shot
 from .operators import SceneAction
 
@@ -95,29 +98,90 @@ class GEODGS_OT_locate_files(_PicksBake, SceneAction):
         bake_links.relocate(_required_root(context), open_bake(absolute(self.filepath)))
 
 
-class GEODGS_OT_set_up_shot(SceneAction):
+class SequenceAction(SceneAction):
+    """Acts on the active sequence, which it first brings up to date."""
+
+    def act_on(self, context: bpy.types.Context, root: bpy.types.Object) -> None:
+        raise NotImplementedError
+
+    def act(self, context: bpy.types.Context) -> None:
+        root = _required_root(context)
+        bake_links.bake_of(root)  # so that nothing is changed if files are missing
+        sequence.update(root)
+        self.act_on(context, root)
+
+
+class GEODGS_OT_update_sequence(SequenceAction):
+    """Build this sequence's nodes and drivers again, with today's controls"""
+
+    bl_idname = "geodgs.update_sequence"
+    bl_label = "Update Sequence"
+
+    def act_on(self, context: bpy.types.Context, root: bpy.types.Object) -> None:
+        self.conclude(f"{root.name} is up to date", [])
+
+
+class GEODGS_OT_duplicate(SequenceAction):
+    """Make a copy that has its own timing, clean-up and look. Its static layer starts hidden"""
+
+    bl_idname = "geodgs.duplicate"
+    bl_label = "Duplicate"
+
+    delay: IntProperty(name="Delay", description="Frames by which the copy is later", default=10)
+
+    def act_on(self, context: bpy.types.Context, root: bpy.types.Object) -> None:
+        rig.select_only(context.view_layer, sequence.duplicate(root, self.delay))
+
+
+class GEODGS_OT_set_up_shot(SequenceAction):
     """Match the scene's camera, output and compositor to this sequence, and add shadow catchers"""
 
     bl_idname = "geodgs.set_up_shot"
     bl_label = "Set Up Shot"
 
-    def act(self, context: bpy.types.Context) -> None:
-        root = _required_root(context)
-        footage = None
-        if root.geodgs.mode == "ORIGINAL":
-            if not root.geodgs.footage:
-                raise Problem("Choose the original footage first")
-            footage = absolute(root.geodgs.footage)
-        self.conclude(f"Set up the shot for {root.name}", set_up_shot(context, root, footage))
-        view = context.space_data
-        if view and view.type == "VIEW_3D" and context.scene.camera:
-            view.region_3d.view_perspective = "CAMERA"
-            if not HAS_NATIVE_SPLATS and view.shading.type == "SOLID":  # which draws quads grey
-                view.shading.type = "MATERIAL"
+    def act_on(self, context: bpy.types.Context, root: bpy.types.Object) -> None:
+        self.conclude(f"Set up the shot for {root.name}", set_up(context, root))
+
+
+def set_up(context: bpy.types.Context, root: bpy.types.Object) -> list[str]:
+    """As the panel's settings ask. Returns warnings."""
+    settings, notes = root.geodgs, []
+    if settings.mode == "ORIGINAL" and not settings.footage:
+        raise Problem("Choose the original footage first")
+    is_clean = settings.clean_plate and settings.mode != "SUBJECT"
+    cleaned = clean_bake(bake_links.bake_of(root)) if is_clean else None
+    if is_clean and cleaned is None:
+        exporting.start_clean_plate(root)
+        notes.append("The clean plate is being made, and will then be switched in")
+    notes += set_up_shot(context, root, settings.mode, absolute(settings.footage), cleaned)
+    view = context.space_data
+    if view and view.type == "VIEW_3D" and context.scene.camera:
+        view.region_3d.view_perspective = "CAMERA"
+        if not HAS_NATIVE_SPLATS and view.shading.type == "SOLID":  # which draws quads grey
+            view.shading.type = "MATERIAL"
+    return notes
+
+
+class GEODGS_OT_export(SequenceAction):
+    """Write the sequence, cleaned up and graded, for a browser or for other splat tools"""
+
+    bl_idname = "geodgs.export"
+    bl_label = "Export"
+    bl_options: ClassVar[set[str]] = {"UNDO"}  # with no redo panel, which would export again
+
+    def act_on(self, context: bpy.types.Context, root: bpy.types.Object) -> None:
+        exporting.start_export(context.scene, root)
 
 
 def draw_import_entry(menu: bpy.types.Menu, context: bpy.types.Context) -> None:
     menu.layout.operator(GEODGS_OT_import_bake.bl_idname, text="Splat Sequence (geodgs, .ply)")
 
 
-CLASSES = GEODGS_OT_import_bake, GEODGS_OT_locate_files, GEODGS_OT_set_up_shot
+CLASSES = (
+    GEODGS_OT_import_bake,
+    GEODGS_OT_locate_files,
+    GEODGS_OT_update_sequence,
+    GEODGS_OT_duplicate,
+    GEODGS_OT_set_up_shot,
+    GEODGS_OT_export,
+)

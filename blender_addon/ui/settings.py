@@ -9,6 +9,7 @@ from bpy.props import (
     CollectionProperty,
     EnumProperty,
     FloatProperty,
+    FloatVectorProperty,
     IntProperty,
     PointerProperty,
     StringProperty,
@@ -125,6 +126,22 @@ class TrainSettings(bpy.types.PropertyGroup):
         subtype="DISTANCE",
         options=set(),
     )
+    subject_height: FloatProperty(
+        name="Subject Height",
+        description="How tall the subject stands. Gives the scene its real size. 0 guesses",
+        min=0,
+        subtype="DISTANCE",
+        options=set(),
+    )
+    depth_folder: StringProperty(
+        name="Depth Maps",
+        description="A folder with a depth map for each frame: EXR, 16-bit PNG, TIFF or NPY",
+        subtype="DIR_PATH",
+        options=_RELATIVE,
+    )
+    floor_source: StringProperty(subtype="FILE_PATH", options=_RELATIVE)
+    floor_index: IntProperty(min=0, options=set())
+    floor_corners: FloatVectorProperty(size=8, options=set())
 
 
 class ShotSettings(bpy.types.PropertyGroup):
@@ -138,6 +155,7 @@ class ShotSettings(bpy.types.PropertyGroup):
                 "Keep the original footage and view transform. The splats only hide CG objects "
                 "and catch their shadows",
             ),
+            ("SUBJECT", "Subject Only", "Put the subject in a CG set, with the world behind it"),
         ],
         options=set(),
     )
@@ -145,6 +163,42 @@ class ShotSettings(bpy.types.PropertyGroup):
         name="Footage",
         description="The video that was trained on, or any picture of the image sequence",
         subtype="FILE_PATH",
+        options=_RELATIVE,
+    )
+    clean_plate: BoolProperty(
+        name="Clean Plate",
+        description="Use the footage without the subject and its shadow. Set Up Shot makes it",
+        options=set(),
+    )
+    layer: EnumProperty(
+        name="Layer",
+        items=[
+            ("BOTH", "Both", "New volumes and the lasso act on both layers"),
+            ("MOVING", "Moving", "New volumes and the lasso act on all that moves"),
+            ("STATIC", "Static", "New volumes and the lasso act on the background"),
+        ],
+        options=set(),
+    )
+    export_format: EnumProperty(
+        name="Format",
+        items=[
+            ("web", "Web Page", "One HTML file that plays offline in a browser"),
+            ("ply", "PLY", "A file for each frame, which most splat tools read"),
+            ("spz", "SPZ", "The same, several times smaller"),
+            ("usd", "USD", "One file, with the camera"),
+        ],
+        options=set(),
+    )
+    export_folder: StringProperty(
+        name="Folder",
+        description="Each export gets a new folder in this one",
+        subtype="DIR_PATH",
+        options=_RELATIVE,
+    )
+    run: StringProperty(
+        name="Run",
+        description="The folder of the run that was baked, if it is not beside or above the bake",
+        subtype="DIR_PATH",
         options=_RELATIVE,
     )
 

@@ -15,6 +15,15 @@ _REMARKS = 4
 _CANCELLED = {"training": "Cancelled. Resume goes on from here", "set-up": "Set-up was cancelled"}
 
 
+class Panel(bpy.types.Panel):
+    bl_space_type, bl_region_type, bl_category = "VIEW_3D", "UI", "geodgs"
+
+    def form(self) -> Layout:
+        column = self.layout.column()
+        column.use_property_split, column.use_property_decorate = True, False
+        return column
+
+
 def paragraph(layout: Layout, text: str, icon: str = "NONE") -> None:
     """Labels do not wrap by themselves."""
     pixels = bpy.context.region.width / bpy.context.preferences.system.ui_scale - _MARGINS
@@ -37,7 +46,7 @@ def draw_job(layout: Layout, kind: str) -> None:
     if job.state == "running":
         _draw_progress(box, job)
     elif job.state == "cancelled":
-        paragraph(box, _CANCELLED[kind], "PAUSE")
+        paragraph(box, _CANCELLED.get(kind, "Cancelled"), "PAUSE")
     elif job.state == "failed":
         paragraph(box, job.message, "ERROR")
         box.operator("geodgs.show_log", icon="TEXT")

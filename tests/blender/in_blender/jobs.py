@@ -193,7 +193,7 @@ def draw(python, source):
     for part in layout.column, layout.row, layout.box:
         part.return_value = layout
     layout.panel.return_value = layout, layout
-    methods = {**vars(panels.GEODGS_PT_train), "form": panels.GEODGS_PT_train.form}
+    methods = {**vars(panels.GEODGS_PT_train), "form": panels.Panel.form}
     panel = type("Panel", (), {k: v for k, v in methods.items() if callable(v)})()
     panel.layout = layout
     window = {"context.region.width": 2000, "context.preferences.system.ui_scale": 1}

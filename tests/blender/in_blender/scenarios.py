@@ -29,7 +29,10 @@ def centres(item):
         return np.zeros((0, 3))
     assert geometry.mesh or data.type == "GAUSSIAN_SPLAT"
     points = np.array([point.vector for point in data.attributes["position"].data])
-    points = points.reshape(-1, 4 if geometry.mesh else 1, 3).mean(1)
+    corners = 4 if geometry.mesh else 1
+    points = points.reshape(-1, corners, 3).mean(1)
+    if erased := data.attributes.get("splat_erased"):
+        points = points[[not entry.value for entry in erased.data][::corners]]
     matrix = np.array(evaluated.matrix_world)
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 

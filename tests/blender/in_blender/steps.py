@@ -88,13 +88,14 @@ def render_shots(blend, shots, samples):
     return arrays
 
 
-def render(stem, frame, samples=16):
+def render(stem, frame, samples=16, transparent=True):
     """Save the frame as an array, as the view transform shows it, and return that file's path."""
     scene = bpy.context.scene
     scene.frame_set(frame)
     scene.cycles.samples = samples
     scene.cycles.use_adaptive_sampling = scene.cycles.use_denoising = False
-    scene.render.film_transparent, scene.render.dither_intensity = True, 0.0
+    scene.render.film_transparent |= bool(transparent)
+    scene.render.dither_intensity = 0.0
     scene.render.compositor_device = "CPU"
     settings = scene.render.image_settings
     settings.file_format, settings.color_mode, settings.color_depth = "PNG", "RGBA", "16"
