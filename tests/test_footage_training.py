@@ -126,7 +126,7 @@ def test_a_tripod_s_background_seeds_keep_their_order_in_single_precision():
     exact, rounded = distances(wall), distances(wall, np.float32)
     agree = np.sign(exact[first] - exact[second]) == np.sign(rounded[first] - rounded[second])
     assert len(agree) > 300 and agree.mean() > 0.99
-    assert distances(disc).max() < exact.min()
+    assert distances(disc).max() < np.quantile(exact, 0.2)  # the nearest is the ground
 
 
 def test_exposure_and_a_wrong_pose_are_corrected(train_on):

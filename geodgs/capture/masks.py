@@ -34,10 +34,12 @@ def _by_name(folder: Path, paths: list[Path], names: Sequence[str]) -> list[Path
     return [find(PurePath(name)) for name in names]
 
 
-def _by_order(folder: Path, paths: list[Path], count: int, chosen: Sequence[int]) -> list[Path]:
+def _by_order(
+    folder: Path, paths: list[Path], count: int, chosen: Sequence[int], kind: str
+) -> list[Path]:
     if len(paths) == count:
         return [paths[i] for i in chosen]
-    refusal = f"{folder} has {len(paths)} masks for {count} frames"
+    refusal = f"{folder} has {len(paths)} {kind}s for {count} frames"
     numbers = [int(found[-1]) for path in paths if (found := re.findall(r"\d+", path.stem))]
     first = numbers[0] if len(numbers) == len(paths) else None
     steps = np.diff(numbers if first is not None else [])
@@ -74,18 +76,31 @@ def find_masks(
     ]
     if not paths + nested:
         raise GeodgsError(f"--masks needs a folder of images, and {folder} is not one")
+    return match_files(folder, paths, nested, count, chosen, names, "mask")
+
+
+def match_files(
+    folder: Path,
+    paths: list[Path],
+    nested: list[Path],
+    count: int,
+    chosen: Sequence[int],
+    names: Sequence[str] | None,
+    kind: str,
+) -> list[Path]:
+    """`paths` are in the folder itself, and `nested` in its subfolders. `kind` is for messages."""
     named, paths = _by_name(folder, paths + nested, names or []), paths or nested
     # With one mask for each frame, names that only partly match are counted from another start.
     if not (names and any(named) and (all(named) or len(paths) != count)):
-        return _by_order(folder, paths, count, chosen)
+        return _by_order(folder, paths, count, chosen, kind)
     owners: dict[Path, str] = {}
     for i in chosen:
         if (path := named[i]) is None:
-            raise GeodgsError(f"{folder} has no mask for {names[i]}")
+            raise GeodgsError(f"{folder} has no {kind} for {names[i]}")
         if path in owners:
             raise GeodgsError(
-                f"{path} would be the mask of both {owners[path]} and {names[i]}: "
-                "put the masks in subfolders that are named like the pictures'"
+                f"{path} would be the {kind} of both {owners[path]} and {names[i]}: "
+                f"put the {kind}s in subfolders that are named like the pictures'"
             )
         owners[path] = names[i]
     return list(owners)

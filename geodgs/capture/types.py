@@ -1,13 +1,14 @@
 """What every reader returns, so that nothing downstream knows the source."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from geodgs.errors import GeodgsError
 from geodgs.geometry.camera import Camera
@@ -26,6 +27,24 @@ Decoder = Callable[[int, int], np.ndarray]  # (width, height) -> pixels at that 
 SubjectFinder = Callable[[Sequence[np.ndarray], StageCache, Reporter], Sequence[np.ndarray] | None]
 
 
+def parse_floor(text: str) -> tuple[int, np.ndarray]:
+    """The frame and the (4, 2) corners of `--floor`."""
+    number = r"-?\d{1,7}(\.\d*)?"
+    if not re.fullmatch(rf"\d{{1,9}}:{number}(,{number}){{7}}", plain := text.replace(" ", "")):
+        raise GeodgsError(
+            f"--floor takes a frame and four corners, as FRAME:X,Y,X,Y,X,Y,X,Y, not {text!r}"
+        )
+    frame, numbers = plain.split(":")
+    corners = np.array(numbers.split(","), float).reshape(4, 2)
+    edges = np.roll(corners, 1, axis=0) - corners
+    turns = np.linalg.det(np.stack([edges, np.roll(edges, 1, axis=0)], axis=1))
+    if not ((turns > 1).all() or (turns < -1).all()):
+        raise GeodgsError(
+            f"--floor {text} is no view of a rectangle: go round its corners in order"
+        )
+    return int(frame), corners
+
+
 class Selection(Record):
     """The part of a source to train on, and what the user knows about it."""
 
@@ -34,13 +53,32 @@ class Selection(Record):
     max_size: Annotated[int, Field(ge=16)] | None = None
     masks: str | None = None  # a folder of subject masks
     cameras: str | None = None  # a geodgs-cameras file, used in place of a solve
+    depths: str | None = None  # a folder of depth maps
+    floor: str | None = None  # see `parse_floor`
     subject_distance: PositiveFloat | None = None
+    subject_height: PositiveFloat | None = None
     fps: Annotated[float, Field(ge=0.001, le=100_000)] | None = None  # if the source states none
     camera_motion: Literal["auto", "moving", "pan", "fixed"] = "auto"  # for footage
 
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.floor is not None:
+            parse_floor(self.floor)
+        if self.subject_height and self.subject_distance:
+            raise GeodgsError("--subject-height and --subject-distance both set the size: give one")
+        if self.cameras and (self.subject_height or self.floor):
+            option = "--floor" if self.floor else "--subject-height"
+            raise GeodgsError(f"the world of --cameras is kept as it is: leave out {option}")
+        return self
+
     def input_paths(self, source: Path) -> dict[str, Path]:
         """The files and folders that training reads, by their names in `Fingerprints`."""
-        paths = {"source": source, "masks": self.masks, "cameras": self.cameras}
+        paths = {
+            "source": source,
+            "masks": self.masks,
+            "cameras": self.cameras,
+            "depths": self.depths,
+        }
         return {name: Path(path) for name, path in paths.items() if path}
 
     def require_rate(self, source: Path, fps: float) -> None:
@@ -57,6 +95,7 @@ class Fingerprints(Record):
     source: str
     masks: str | None = None
     cameras: str | None = None
+    depths: str | None = None
 
 
 class Frame(Record):
@@ -73,6 +112,7 @@ class FrameImage:
     frame: Frame
     decode: Decoder
     subject: Decoder | None = None  # gives (height, width) uint8, 255 on the subject
+    depth: Decoder | None = None  # gives (height, width) float32 in any units, NaN where unknown
 
     def pixels(self) -> np.ndarray:
         """(height, width, 4) uint8: sRGB with straight alpha."""
@@ -93,6 +133,16 @@ def read_pixels(images: Sequence[FrameImage]) -> Iterator[np.ndarray]:
 
 
 @dataclass(frozen=True)
+class Floor:
+    up: np.ndarray  # a unit vector
+    level: float  # along it
+    is_seen: bool = True  # if not, no surface is known to lie in it
+
+    def height(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.up - self.level
+
+
+@dataclass(frozen=True)
 class Capture:
     """Everything is in the source's own world frame, and in order of time."""
 
@@ -104,11 +154,17 @@ class Capture:
     point_colours: np.ndarray | None = None  # (N, 3) sRGB, 0..1
     camera_motion: CameraMotion = "posed"
     subject_distance: float | None = None  # for "pan" and "fixed", which measure no depth
+    floor: Floor | None = None  # of footage
+    source_size: tuple[int, int] | None = None  # of footage, in pixels
     is_sequence: bool = False  # the training frames are one camera's video
     distortion: Distortion | None = None  # of the original lens; the pictures are free of it
     solve_error: float | None = None  # typical reprojection error, in the source's pixels
     # A name that changes with the files that the training pictures come from. It may read them.
     origin: Callable[[], str] = str
+
+    @property
+    def has_parallax(self) -> bool:
+        return self.camera_motion in ("posed", "moving")
 
     @property
     def time_span(self) -> tuple[float, float]:

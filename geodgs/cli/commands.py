@@ -43,6 +43,14 @@ def train(
     subject_distance: Annotated[
         float | None, Option(help="For pans and tripod shots, which measure no depth.")
     ] = None,
+    subject_height: Annotated[
+        float | None, Option(help="How tall the subject stands, which gives real units.")
+    ] = None,
+    floor: Annotated[
+        str | None,
+        Option(metavar="FRAME:X,Y,X,Y,X,Y,X,Y", help="The corners of a rectangle on the floor."),
+    ] = None,
+    depths: Annotated[Path | None, Option(help="A folder of depth maps, in any units.")] = None,
     fps: Annotated[
         float | None, Option(help="The rate of images or a dataset that state none. Default: 30.")
     ] = None,
@@ -87,6 +95,9 @@ def train(
                 masks=masks,
                 cameras=cameras,
                 subject_distance=subject_distance,
+                subject_height=subject_height,
+                floor=floor,
+                depths=depths,
                 fps=fps,
                 camera_motion=camera_motion,
             ).is_finished

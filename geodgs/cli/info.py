@@ -22,6 +22,7 @@ def _describe_run(folder: Path) -> dict[str, Any]:
         "fps": record.fps,
         "test_frames": len(record.test),
         "camera_motion": record.camera_motion,
+        "depth_prior": record.depth_prior,
         "preset": record.preset,
         "steps_done": steps_done,
         "total_steps": record.total_steps,

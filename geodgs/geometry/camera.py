@@ -87,6 +87,11 @@ class Camera(Intrinsics):
         slopes = (pixels - self.principal_point) / self.focal
         return np.concatenate([slopes, np.ones_like(slopes[..., :1])], -1)
 
+    def bearings(self, pixels: np.ndarray) -> np.ndarray:
+        """(..., 2) pixels to (..., 3) unit vectors in the world."""
+        rays = self.rays(pixels) @ np.array(self.camera_to_world)[:3, :3].T
+        return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+
     def unproject(self, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
         """The world points that `project` gives these pixels and depths for."""
         pose = np.array(self.camera_to_world)

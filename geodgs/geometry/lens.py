@@ -72,14 +72,15 @@ class Distortion(Intrinsics):
         """The undistorted camera: zoomed in just enough to leave no empty border."""
         return self._camera(1 if self.is_pinhole else _zoom(self), camera_to_world)
 
-    def undistort(self, pixels: np.ndarray) -> np.ndarray:
+    def undistort(self, pixels: np.ndarray, is_smooth: bool = True) -> np.ndarray:
         """A picture through this lens, at any size, as the pinhole camera sees it at that size."""
         if self.is_pinhole:
             return pixels
         import cv2
 
         lookup = _lookup(self, pixels.shape[1], pixels.shape[0])
-        return cv2.remap(pixels, *lookup, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+        method = cv2.INTER_CUBIC if is_smooth else cv2.INTER_NEAREST
+        return cv2.remap(pixels, *lookup, method, borderMode=cv2.BORDER_REPLICATE)
 
     def _camera(self, zoom: float, camera_to_world: np.ndarray) -> Camera:
         grid = self.intrinsics | {"fx": self.fx * zoom, "fy": self.fy * zoom}

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
 from geodgs.capture.types import Capture, SubjectFinder
 from geodgs.geometry.camera import Camera
@@ -15,6 +16,7 @@ from geodgs.io.lazy_arrays import LazyArrays
 from geodgs.progress import Reporter
 
 if TYPE_CHECKING:
+    from geodgs.priors.depth_prior import DepthPrior
     from geodgs.priors.layers import Layers
 
 
@@ -30,6 +32,7 @@ class Priors:
     cache: StageCache = field(default_factory=StageCache)
     report: Reporter = lambda progress: None
     find_subject: SubjectFinder | None = None  # for a video that has no masks yet
+    depth_device: torch.device | None = None  # for the depth model, which is otherwise not used
 
     @cached_property
     def cameras(self) -> list[Camera]:
@@ -50,10 +53,18 @@ class Priors:
         sizes = [(image.frame.camera.width, image.frame.camera.height) for image in images]
         return LazyArrays(len(images), lru_cache(8)(lambda i: decoders[i](*sizes[i])))
 
+    def _depth_prior(self) -> "DepthPrior | None":
+        from geodgs.priors.depth_model import learned_depth
+        from geodgs.priors.depth_prior import DepthPrior
+
+        if maps := [image.depth for image in self.capture.train if image.depth]:
+            return DepthPrior("--depths", lambda i, *size: maps[i](*size))
+        return self.depth_device and learned_depth(self.pixels, self.depth_device)
+
     @cached_property
     def layers(self) -> "Layers":
         """Flow and depth, which only one camera's video has."""
         from geodgs.priors.layers import find_layers  # OpenCV, which a dataset does without
 
-        given = self.capture, self.cameras, self.pixels, self.subject_masks
-        return find_layers(*given, self.cache, self.report)
+        given = self.capture, self.normalisation, self.cameras, self.pixels, self.subject_masks
+        return find_layers(*given, self._depth_prior(), self.cache, self.report)

@@ -1,22 +1,50 @@
-"""Each frame's depth along the camera's axis, in normalised units, of what stands still."""
+"""Depth maps and triangulation. Depth is along the camera's axis, in normalised units."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-import cv2
 import numpy as np
 
-from geodgs.geometry.camera import Camera
+from geodgs.capture.types import Floor
+from geodgs.geometry.camera import Camera, held_up
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
 from geodgs.priors.flow import Flow
-from geodgs.priors.grids import Grid, filled, resized
-from geodgs.priors.tracks import Tracks, follow
+from geodgs.priors.grids import Grid, resized
+from geodgs.priors.tracks import Tracks
 
 FARTHEST, _NEAREST = 100.0, 0.4  # the sky is put at the farthest
 _CELLS = 140  # along the long side
-_BACKDROP = 1.5  # without parallax, the background stands this many times as far as the subject
 _BASELINE = 0.4  # tracks are followed until the camera has gone this far,
-_REACH = 3, 20  # within these numbers of frames to each side
+_LEAST_REACH = 3  # and for at least this many frames to each side
 _TRACK_NOISE = 0.0004  # of the long side
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a video's depth is found from. Flows go from each frame to the next."""
+
+    cameras: Sequence[Camera]
+    pixels: Sequence[np.ndarray]
+    masks: Sequence[np.ndarray]
+    flows: Sequence[Flow]
+    subject_flows: Sequence[Flow] | None
+    points: np.ndarray  # (N, 3), of the solve
+    floor: Floor | None  # always known without parallax
+    has_parallax: bool
+
+    @cached_property
+    def up(self) -> np.ndarray:
+        poses = np.array([camera.camera_to_world for camera in self.cameras])
+        return self.floor.up if self.floor else held_up(poses)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """On a camera's `empty_map`."""
+
+    inverse: np.ndarray  # of the depth
+    sure: np.ndarray  # from 0 to 1
 
 
 def empty_map(camera: Camera) -> Grid:
@@ -25,7 +53,7 @@ def empty_map(camera: Camera) -> Grid:
     return Grid(np.zeros(cells[::-1], np.float32), step=size / cells)
 
 
-def _coverage(mask: np.ndarray, grid: Grid) -> np.ndarray:
+def coverage(mask: np.ndarray, grid: Grid) -> np.ndarray:
     return resized(mask, grid.values.shape[::-1]) / np.float32(255)
 
 
@@ -34,7 +62,7 @@ def frames_around(frame: int, cameras: Sequence[Camera], most: int) -> range:
     for way in -1, 1:
         others = [i for i in range(frame, frame + way * (most + 1), way) if 0 <= i < len(cameras)]
         gone = [np.linalg.norm(cameras[i].position - cameras[frame].position) for i in others]
-        enough = (i for i, far in enumerate(gone) if far > _BASELINE and i >= _REACH[0])
+        enough = (i for i, far in enumerate(gone) if far > _BASELINE and i >= _LEAST_REACH)
         ends.append(others[next(enough, -1)])
     return range(ends[0], ends[1] + 1)
 
@@ -63,26 +91,3 @@ def triangulate(tracks: Tracks, cameras: Sequence[Camera]) -> tuple[np.ndarray, 
     # Half sure where the error is a twentieth of the parallax, at the subject's distance or nearer.
     ratio = vv * np.maximum(inverse, 1 / CAMERA_DISTANCE) ** 2 / (400 * (miss + noise))
     return inverse, ratio / (1 + ratio)
-
-
-def on_sphere(camera: Camera, radius: float) -> np.ndarray:
-    """A pan has no one axis of depth."""
-    return radius / np.linalg.norm(camera.rays(empty_map(camera).centres()), axis=2)
-
-
-def backdrop_depth(camera: Camera) -> np.ndarray:
-    return on_sphere(camera, _BACKDROP * CAMERA_DISTANCE)
-
-
-def still_depth(
-    frame: int, cameras: Sequence[Camera], flows: Sequence[Flow], mask: np.ndarray
-) -> np.ndarray:
-    """Triangulated. What is unsure, or behind the subject, is filled from around it."""
-    grid = empty_map(cameras[frame])
-    frames = frames_around(frame, cameras, _REACH[1])
-    found = triangulate(follow(flows, frame, grid.centres().reshape(-1, 2), frames), cameras)
-    inverse, sure = (x.reshape(grid.values.shape).astype(np.float32) for x in found)
-    sure = (2 * sure).clip(max=1) ** 2 * (cv2.dilate(_coverage(mask, grid), np.ones((3, 3))) < 0.1)
-    if sure.sum() < 1e-3:
-        return backdrop_depth(cameras[frame])
-    return 1 / cv2.medianBlur(filled(inverse, sure), 3).clip(min=1 / FARTHEST)

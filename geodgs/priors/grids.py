@@ -28,6 +28,11 @@ class Grid:
         )
         return np.concatenate(list(parts))
 
+    def cells(self, xy: np.ndarray) -> np.ndarray:
+        """The column and row of the cell that each of (N, 2) places is in, or is nearest to."""
+        last = np.subtract(self.values.shape[1::-1], 1)
+        return ((xy - self.corner) / self.step).astype(int).clip(0, last)
+
     def centres(self) -> np.ndarray:
         """(height, width, 2) places."""
         return (cell_indices(self.values) + 0.5) * self.step + self.corner
@@ -55,6 +60,17 @@ def filled(image: np.ndarray, known: np.ndarray) -> np.ndarray:
     mean = total / (share.reshape(total.shape[:2] + weight.shape[2:]) + 1e-12)
     around = cv2.resize(filled(mean, np.minimum(2 * share, 1)), known.shape[::-1])
     return around + weight * (image - around)
+
+
+def scattered(
+    grid: Grid, xy: np.ndarray, values: np.ndarray, weights: np.ndarray | float, blur: float
+) -> np.ndarray:
+    """Values at (N, 2) places, spread over all of the grid's cells. `blur` is in cells."""
+    sums, (columns, rows) = np.zeros((2, *grid.values.shape), np.float32), grid.cells(xy).T
+    np.add.at(sums[0], (rows, columns), values * weights)
+    np.add.at(sums[1], (rows, columns), weights)
+    total, weight = (cv2.GaussianBlur(plane, (0, 0), blur) for plane in sums)
+    return filled(total / (weight + 1e-12), (weight / (0.05 * weight.max() + 1e-12)).clip(max=1))
 
 
 def box_around(mask: np.ndarray, margin: int) -> tuple[int, int, int, int]:

@@ -6,14 +6,17 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from geodgs.capture.types import Capture
+from geodgs.capture.floor import floor_of_still_camera
+from geodgs.capture.types import Capture, Floor
 from geodgs.geometry.camera import Camera
+from geodgs.geometry.normalisation import Normalisation
 from geodgs.io.cache import Arrays, StageCache, digest
 from geodgs.io.lazy_arrays import LazyArrays
-from geodgs.priors import depth
+from geodgs.priors.depth import Scene
+from geodgs.priors.depth_prior import DepthPrior
 from geodgs.priors.flow import Flow, picture_flow, subject_flow
 from geodgs.priors.grids import Grid
-from geodgs.priors.subject_depth import placed_depth, subject_depths
+from geodgs.priors.scene_depth import find_depths
 from geodgs.priors.threads import each_frame
 from geodgs.progress import Reporter
 
@@ -32,19 +35,28 @@ class Layers:
     subject: Layer | None
     masks: Sequence[np.ndarray]  # empty ones if there is no subject
     has_parallax: bool
+    depth_prior: str | None = None  # in words: which there was, and how far it counted
+
+
+def _normalised_floor(capture: Capture, frame: Normalisation) -> Floor | None:
+    floor = capture.floor or (None if capture.has_parallax else floor_of_still_camera(capture))
+    return floor and replace(floor, level=-floor.height(np.array(frame.origin)) / frame.scale)
 
 
 def find_layers(
     capture: Capture,
+    normalisation: Normalisation,
     cameras: Sequence[Camera],
     pixels: Sequence[np.ndarray],
     given_masks: Sequence[np.ndarray] | None,
+    prior: DepthPrior | None,
     cache: StageCache,
     report: Reporter,
 ) -> Layers:
-    count, has_parallax = len(cameras), capture.camera_motion in ("posed", "moving")
+    count, has_parallax = len(cameras), capture.has_parallax
     masks = given_masks or [np.zeros((cameras[0].height, cameras[0].width), np.uint8)] * count
-    origin = digest(capture.origin(), [image.frame for image in capture.train], bool(given_masks))
+    shown = [(i.frame.source_index, i.frame.camera.width) for i in capture.train]
+    origin = digest(capture.origin(), shown, bool(given_masks))
 
     def flows(name: str, work: Callable[[int], Arrays]) -> Sequence[Flow]:
         @lru_cache(_FLOWS_IN_MEMORY if cache.folder else None)
@@ -53,26 +65,15 @@ def find_layers(
 
         return LazyArrays(count - 1, read)
 
-    def maps(name: str, work: Callable[[int], np.ndarray]) -> list[Grid]:
-        def one(i: int) -> Grid:
-            found = cache.remember(lambda: {"depth": work(i).astype(np.float32)}, origin, name, i)
-            return replace(depth.empty_map(cameras[i]), values=found["depth"])
-
-        return each_frame("depth", count, one, report)
-
     whole = flows("flow", lambda i: picture_flow(pixels[i], pixels[i + 1], *cameras[i : i + 2]))
     own = flows(
         "subject flow", lambda i: subject_flow(*((pixels[j], masks[j]) for j in (i, i + 1)))
     )
     each_frame("flow", count - 1, lambda i: bool(whole[i] and given_masks and own[i]), report)
-    if not has_parallax:
-        still = maps("backdrop", lambda i: depth.backdrop_depth(cameras[i]))
-    else:
-        still = maps("still", lambda i: depth.still_depth(i, cameras, whole, masks[i]))
-    if not given_masks:
-        return Layers(Layer(whole, still), None, masks, has_parallax)
-    if not has_parallax:
-        subject = maps("placed", lambda i: placed_depth(cameras[i], masks[i]))
-    else:
-        subject = subject_depths(cameras, own, masks, still, report)
-    return Layers(Layer(whole, still), Layer(own, subject), masks, has_parallax)
+    points = np.zeros((0, 3)) if capture.points is None else capture.points
+    points = (points - normalisation.origin) / normalisation.scale
+    floor, moving = _normalised_floor(capture, normalisation), own if given_masks else None
+    scene = Scene(cameras, pixels, masks, whole, moving, points, floor, has_parallax)
+    depths = find_depths(scene, prior, report)
+    subject = Layer(own, depths.subject) if depths.subject else None
+    return Layers(Layer(whole, depths.background), subject, masks, has_parallax, depths.prior)

@@ -55,11 +55,19 @@ def stored_footage(folder: Path, record: RunRecord) -> Capture:
         return path
 
     manifest = StoreManifest.read(existing(MANIFEST), migrations.FOOTAGE)
-    is_its_own = (manifest.inputs and manifest.inputs.fingerprints) == record.source.fingerprints
+    known = record.source.fingerprints and record.source.fingerprints.replace(depths=None)
+    is_its_own = (manifest.inputs and manifest.inputs.fingerprints) == known
     ours, theirs = ([(f.source_index, f.time) for f in x.frames] for x in (manifest, record))
     if not is_its_own or ours != theirs:
         raise GeodgsError(f"{folder / FOOTAGE_NAME} holds other frames than the run was trained on")
     return manifest.capture(existing)
+
+
+def trained_footage(folder: Path, record: RunRecord) -> Capture:
+    """In the run's own world, which is not the one that its solve is stored in."""
+    train, test = (pictures_of(folder, record, frames) for frames in (record.train, record.test))
+    placed = {"frames": record.frames, "train": train, "test": test, "points": None}
+    return replace(stored_footage(folder, record), **placed)  # type: ignore[arg-type]
 
 
 def dataset_of(source: Path, selection: Selection) -> Capture:
@@ -94,7 +102,7 @@ def pictures_of(
     """The pictures of some of the record's frames. `source` is a dataset's new place."""
     if record.source.is_footage:
         stored = {image.frame.source_index: image for image in stored_footage(folder, record).train}
-        return [stored[frame.source_index] for frame in frames]
+        return [replace(stored[frame.source_index], frame=frame) for frame in frames]
     # By time and camera: a later geodgs may split a dataset otherwise than the one that trained.
     capture, scale = _unchanged_dataset(folder, record, source), record.normalisation.scale
     images = capture.test + capture.train if frames == record.test else capture.train + capture.test

@@ -43,6 +43,7 @@ class RunRecord(Document):
     fps: PositiveFloat
     camera_motion: CameraMotion
     distortion: Distortion | None
+    depth_prior: str | None = None  # which depth maps were at hand, and how far they counted
     frames: list[Frame] = Field(min_length=1)  # every frame of the chosen range
     train: list[Frame] = Field(min_length=1)
     test: list[Frame]

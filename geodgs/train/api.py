@@ -72,7 +72,7 @@ def _request(
     source: Path, output: Path, preset: str | None, settings: dict[str, Any], given: dict[str, Any]
 ) -> Request:
     """Refuses bad options before the folder is touched."""
-    for name in "masks", "cameras":
+    for name in "masks", "cameras", "depths":
         given[name] = given.get(name) and str(Path(given[name]).absolute())
     given = {name: value for name, value in given.items() if value is not None}
     make_config(preset or DEFAULT_PRESET, settings)

@@ -3,14 +3,14 @@
 import logging
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from geodgs.capture import Capture, Selection, load_dataset, select_footage
+from geodgs.capture import Capture, Selection, load_dataset, select_footage, with_depths
 from geodgs.capture.centring import find_normalisation
 from geodgs.capture.footage.load import prepared_footage, store_inputs
 from geodgs.capture.footage.store import find_store
@@ -43,7 +43,7 @@ class Launch:
 
     def _input_paths(self, selection: Selection) -> dict[str, Path]:
         paths = selection.input_paths(self.source)
-        given = (self.asked.selection.get(name) for name in ("masks", "cameras"))
+        given = (self.asked.selection.get(name) for name in ("masks", "cameras", "depths"))
         inputs.require_named_shares(paths, self.folder.path, self.source, *given)
         return paths
 
@@ -84,9 +84,12 @@ class Launch:
             pass
         normalisation = find_normalisation(capture)
         config = make_config(preset, request.settings, capture)
+        if selection.depths and not config.lifespan_reach:
+            _log.warning("--depths has no effect on a video that trains as one canonical set")
         priors = self._priors(
             capture, normalisation, preset, bool(dataset and config.lifespan_reach)
         )
+        priors = replace(priors, depth_device=self.device)  # only the seeds need the depth model
         trainer = fit(capture, priors, config, self.device, self.folder.cache, self.report)
         record = RunRecord(
             id=uuid.uuid4().hex,
@@ -106,6 +109,7 @@ class Launch:
             fps=capture.fps,
             camera_motion=capture.camera_motion,
             distortion=capture.distortion,
+            depth_prior=priors.layers.depth_prior if config.lifespan_reach else None,
             frames=capture.frames,
             train=[image.frame for image in capture.train],
             test=[image.frame for image in capture.test],
@@ -122,7 +126,8 @@ class Launch:
         else:
             place = folder.staging / FOOTAGE_NAME
             manifest = prepared_footage(self.source, selection, wanted, place, self.report, finder)
-        return select_footage(manifest.capture(folder.footage_file), selection)
+        capture = select_footage(manifest.capture(folder.footage_file), selection)
+        return with_depths(capture, self.source, selection)
 
     def _selection(self, record: RunRecord) -> Selection:
         """The run's own, with masks and cameras where the user now says that they are."""
@@ -148,7 +153,7 @@ class Launch:
     def reopen(self, record: RunRecord) -> Capture:
         selection = self._selection(record)
         if record.source.is_footage:
-            return select_footage(inputs.stored_footage(self.folder.path, record), selection)
+            return inputs.trained_footage(self.folder.path, record)
         if not self.source.exists():
             raise GeodgsError(f"{self.source} does not exist")
         return inputs.dataset_of(self.source, selection)

@@ -87,7 +87,7 @@ def test_a_tripod_is_fixed_whatever_crosses_the_picture(tmp_path, caplog):
     capture = load_capture(write_video(tmp_path / "a.mp4", pictures))
     assert capture.camera_motion == "fixed"
     assert len({frame.camera for frame in capture.frames}) == 1
-    assert capture.frames[0].camera.forward == pytest.approx([0, 1, 0])
+    assert capture.frames[0].camera.forward == pytest.approx([0, 0.99, -0.12], abs=0.06)
     assert "depth is not measured" in caplog.text
 
 

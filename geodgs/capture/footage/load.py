@@ -1,33 +1,19 @@
 """Footage is decoded and solved once; after that its store stands in for it."""
 
 import atexit
-import logging
 import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from geodgs.capture.centring import depth_ahead
 from geodgs.capture.footage.clip import Clip
 from geodgs.capture.footage.sequence import open_images
 from geodgs.capture.footage.store import Inputs, StoreManifest, find_store
-from geodgs.capture.types import (
-    SUBJECT_DISTANCE,
-    Capture,
-    Fingerprints,
-    Frame,
-    Selection,
-    SubjectFinder,
-)
+from geodgs.capture.types import Capture, Fingerprints, Selection, SubjectFinder
 from geodgs.errors import GeodgsError
 from geodgs.io.cache import digest
 from geodgs.io.fingerprint import fingerprint
 from geodgs.io.images import list_images
 from geodgs.progress import Reporter
-
-_log = logging.getLogger(__name__)
 
 
 def open_clip(source: Path, fps: float | None = None) -> Clip:
@@ -60,7 +46,7 @@ def store_inputs(
 ) -> Inputs:
     folders = [Path(path) for path in (source, selection.masks) if path and Path(path).is_dir()]
     return Inputs(
-        fingerprints=fingerprints,
+        fingerprints=fingerprints.replace(depths=None),
         file_names=digest([path.name for folder in folders for path in _files_of(folder)]),
         finds_subject=finds_subject and not selection.masks,
         **selection.model_dump(include={"frames", "max_size", "fps", "camera_motion"}),
@@ -94,40 +80,12 @@ def load_footage(
 ) -> Capture:
     """Without a `folder`, the store lasts as long as the process."""
     paths = selection.input_paths(source)
-    fingerprints = Fingerprints(**{name: content_name(path) for name, path in paths.items()})
+    fingerprints = Fingerprints(
+        **{name: content_name(path) for name, path in paths.items() if name != "depths"}
+    )
     inputs = store_inputs(source, selection, fingerprints, find_subject is not None)
     if folder is None:
         folder = Path(tempfile.mkdtemp(prefix="geodgs-"))
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     manifest = prepared_footage(source, selection, inputs, folder, report, find_subject)
     return manifest.capture(folder.joinpath)
-
-
-def place_subject(capture: Capture, selection: Selection) -> Capture:
-    """A camera that stays in one place measures no depth, so the subject's distance is chosen."""
-    if capture.camera_motion not in ("pan", "fixed"):
-        return capture
-    seen = depth_ahead([image.frame.camera for image in capture.train], capture.points)
-    distance = selection.subject_distance or seen or SUBJECT_DISTANCE
-    _log.warning(
-        "the camera %s, so depth is not measured: the subject is placed %g units away "
-        "(--subject-distance)",
-        "only turns" if capture.camera_motion == "pan" else "is fixed",
-        distance,
-    )
-    if selection.cameras:  # the file's world is kept
-        return replace(capture, subject_distance=distance)
-    return _at_distance(capture, distance)
-
-
-def _at_distance(capture: Capture, distance: float) -> Capture:
-    """Our own solve has the subject at the origin, so the cameras move."""
-
-    def moved(frame: Frame) -> Frame:
-        pose = np.array(frame.camera.camera_to_world)
-        pose[:3, 3] *= distance / SUBJECT_DISTANCE
-        return frame.replace(camera=frame.camera.replace(camera_to_world=pose))
-
-    images = [replace(image, frame=moved(image.frame)) for image in capture.train]
-    frames = [moved(frame) for frame in capture.frames]
-    return replace(capture, frames=frames, train=images, subject_distance=distance)

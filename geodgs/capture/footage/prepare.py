@@ -190,6 +190,7 @@ def prepare(
         is_sequence=_is_sequence(solved, used),
         fps=clip.fps,
         distortion=None if lens.is_pinhole else lens,
+        source_size=clip.size,
         error_px=solved.error and solved.error * lens.width / solved.lens.width,
         frames=_frames(clip, indices, solved, size),
         used=used,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from geodgs.capture.types import CameraMotion, Capture, Fingerprints, Frame, FrameImage
 from geodgs.errors import GeodgsError
@@ -44,6 +44,7 @@ class StoreManifest(Document):
     is_sequence: bool
     fps: PositiveFloat
     distortion: Distortion | None
+    source_size: tuple[PositiveInt, PositiveInt] | None = None  # None if it is not known
     error_px: float | None  # in the source's pixels
     frames: list[Frame] = Field(min_length=1)
     used: list[NonNegativeInt]  # which of `frames` are trained on or held out; they have the masks
@@ -81,6 +82,7 @@ class StoreManifest(Document):
             self.fps,
             points=np.array(self.points) if self.points else None,
             camera_motion=self.camera_motion,
+            source_size=self.source_size,
             is_sequence=self.is_sequence,
             distortion=self.distortion,
             solve_error=self.error_px,

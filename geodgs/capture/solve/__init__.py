@@ -87,7 +87,7 @@ def _observe_one_shot(
 
 def _fixed(views: GreyFrames, is_sequence: bool, error: float | None) -> Solve:
     lens = centred_lens(views.size, USUAL_FOCAL * max(views.size))
-    poses, _ = placed(np.tile(np.eye(4), (views.count, 1, 1)), None, lens)
+    poses, _ = placed(np.tile(np.eye(4), (views.count, 1, 1)), None)
     return Solve("fixed", lens, poses, None, is_sequence, error)
 
 
@@ -150,7 +150,7 @@ def solve(
         )
     if points is not None:
         points = points[plausible(points, bundle.positions)]
-    poses, points = placed(bundle.poses, points, lens)
+    poses, points = placed(bundle.poses, points)
     if is_sequence:
         require_no_jump(poses[:, :3, 3], np.array(times), indices)
     kind: CameraMotion = "moving" if bundle.travels else "pan"
