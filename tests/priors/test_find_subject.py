@@ -10,6 +10,7 @@ from capture.synthetic_footage import film as room
 from geodgs.errors import GeodgsError
 from geodgs.io.cache import StageCache
 from geodgs.priors.masks import Click, fetch_model, find_subject, subject
+from geodgs.priors.masks.proposals import is_shadow
 
 
 def walker(frame):
@@ -85,6 +86,22 @@ def test_a_rider_and_a_partner_belong_and_a_bystander_does_not(colour_sam):
     pair = {RED: lambda frame: (50, 50 + 2 * frame, 22), BLUE: lambda f: (135, 80 - 2 * f, 22)}
     frames, truth = film(12, pair)
     assert overlap(find(frames), truth[RED] | truth[BLUE]) > 0.9
+
+
+def test_a_blue_patch_is_a_shadow_on_the_ground_but_not_as_a_riders_coat():
+    caster, flat, upright = np.zeros((3, 200, 200), bool)
+    caster[80:140, 60:120] = flat[140:160, 70:160] = upright[30:80, 75:105] = True
+    picture = np.full((200, 200, 3), 200, np.uint8)
+    picture[flat | upright] = 45, 65, 95
+    assert is_shadow(picture, flat, caster) and not is_shadow(picture, upright, caster)
+
+
+def test_only_what_flow_cannot_follow_is_outlined_in_every_frame(colour_sam):
+    find(film(21, {RED: walker})[0], clicks=[Click(0, 70, 70)])
+    steady, ColourSam.encoded = ColourSam.encoded, 0
+    frames, truth = film(21, {RED: lambda frame: (96, 64, 14 + 7 * (frame % 4))})
+    assert overlap(find(frames, clicks=[Click(0, 96, 64)]), truth[RED]) > 0.9
+    assert ColourSam.encoded >= steady + 9
 
 
 def test_the_subject_enters_hides_and_leaves(colour_sam):

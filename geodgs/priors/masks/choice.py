@@ -14,13 +14,14 @@ import numpy as np
 from geodgs.priors.masks.between import neighbours
 from geodgs.priors.masks.proposals import (
     is_shadow,
+    likeness,
     moving_patches,
     patches_beside,
     propose,
     strength,
 )
 from geodgs.priors.masks.regions import grown, scaled_mask, share_inside
-from geodgs.priors.masks.sam import Sam
+from geodgs.priors.masks.sam import FINE_SIDE, FINEST_SIDE, Sam
 from geodgs.priors.masks.sighting import SURE, Sighting
 from geodgs.priors.masks.take import Take, pixel_grid, sample, scaled
 from geodgs.priors.masks.tracking import Track, Tracker
@@ -99,7 +100,11 @@ class Chooser:
                     lasting = self._persistence(frame, mask)
                     found.append((seen.quality * lasting * strength(values, mask) ** 0.3, seen))
             on_step()
-        return [seen for score, seen in sorted(found, key=lambda pair: -pair[0]) if score > 0]
+        found = [(score, seen) for score, seen in found if score > 0]
+        scores, sightings = np.array([score for score, _ in found]), [seen for _, seen in found]
+        if len(found) > 1:
+            scores *= likeness(self._take, sightings, scores**2) ** 1.5
+        return [sightings[i] for i in np.argsort(-scores)]
 
     def _completed(self, part: Sighting) -> tuple[Sighting, list[np.ndarray]]:
         """The whole object, and the moving patches that the part leaves out."""
@@ -107,9 +112,9 @@ class Chooser:
         work = partial(completed, self._sam, self._take, part, moving)
         return self._tracker.remembered(work, "completed", part.frame, part.packed) or part, moving
 
-    def _sharpened(self, seen: Sighting) -> Sighting:
-        work = partial(sharpened, self._sam, self._take, seen)
-        return self._tracker.remembered(work, "sharpened", seen.frame, seen.packed) or seen
+    def _sharpened(self, seen: Sighting, side: int) -> Sighting:
+        work = partial(sharpened, self._sam, self._take, seen, side)
+        return self._tracker.remembered(work, "sharpened", seen.packed, seen.frame, side) or seen
 
     def _whole_first(self, proposals: list[Sighting]) -> list[Sighting]:
         """Where a head and an arm move apart, SAM sees their body in some frames and not others."""
@@ -238,12 +243,12 @@ class Chooser:
         for proposal in chain(self._whole_first(self._proposals(on_step)), self._left_over(tracks)):
             if tracks and not self._new_part(proposal, tracks, usual):
                 continue
-            is_alone = not self._covered(tracks, proposal.frame).any()
-            seed = self._sharpened(self._completed(proposal)[0] if is_alone else proposal)
-            if not (new := seed if is_alone else self._new_part(seed, tracks, usual)):
-                continue
-            tracker = self._tracker if is_alone else self._tracker.rougher()
-            tracks.append(tracker.track(new, partial(self._gives_up, tracks)))
+            gives_up = partial(self._gives_up, tracks)
+            if not self._covered(tracks, proposal.frame).any():
+                whole = self._sharpened(self._completed(proposal)[0], FINEST_SIDE)
+                tracks.append(self._tracker.track(whole, gives_up))
+            elif new := self._new_part(self._sharpened(proposal, FINE_SIDE), tracks, usual):
+                tracks.append(self._tracker.rougher().track(new, gives_up))
             usual = usual or float(np.mean([*self._support(tracks[0], []).values()] or [0]))
         tracks.sort(key=lambda track: -sum(self._support(track, []).values()))
         kept = tracks[:1]

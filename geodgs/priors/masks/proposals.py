@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from geodgs.priors.masks.motion import centrality
@@ -69,8 +70,13 @@ def is_shadow(picture: np.ndarray, mask: np.ndarray, caster: np.ndarray) -> bool
         return False
     inside, outside = (np.log(picture[where] + 8.0) for where in (core, ring))
     dimming = np.median(outside, 0) - np.median(inside, 0)
-    is_plain = inside.mean(1).std() < max(0.25, outside.mean(1).std())
-    return bool(0.25 < dimming.mean() < 1.6 and np.ptp(dimming) < 0.45 and is_plain)
+    pattern, tint = inside.mean(1).std(), np.ptp(dimming)
+    _, top, width, height = bounds(mask)
+    if width > 1.5 * height and caster.any() and top > np.nonzero(caster)[0].mean():
+        # It lies on the ground, where the sky lights it blue and the ground's marks show in it.
+        pattern, tint = pattern - 0.1, tint - np.clip(dimming[0] - dimming[2], 0, 0.5)
+    is_plain = pattern < max(0.25, outside.mean(1).std())
+    return bool(0.25 < dimming.mean() < 1.6 and tint < 0.45 and is_plain)
 
 
 def _assemble(outlines: list[Outline], gain: np.ndarray, picture: np.ndarray) -> list[Outline]:
@@ -117,6 +123,17 @@ def propose(
         [o.quality for o in chosen], weights=[(o.logits > 0).sum() for o in chosen]
     )
     return Sighting.of(frame, crop, logits, chosen[0].token, float(fit * quality))
+
+
+def likeness(take: Take, proposals: Sequence[Sighting], weights: np.ndarray) -> np.ndarray:
+    """How like the others each is in colour. One that took in scenery, or lacks a part, is less."""
+    shares = []
+    for seen in proposals:
+        mask = seen.mask(take.size).astype(np.uint8)
+        counts = cv2.calcHist([take.picture(seen.frame)], [0, 1, 2], mask, [6] * 3, [0, 256] * 3)
+        shares.append(counts.ravel() / counts.sum())
+    common = np.minimum(np.array(shares)[:, None], shares).sum(-1)
+    return np.average(common, 1, weights * (1 - np.eye(len(proposals))))
 
 
 def patches_beside(evidence: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:

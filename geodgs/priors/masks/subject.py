@@ -17,9 +17,9 @@ from geodgs.priors.masks.clicks import Click, follow_clicks
 from geodgs.priors.masks.motion import find_motion
 from geodgs.priors.masks.proposals import moving_patches
 from geodgs.priors.masks.regions import grown, pieces, scaled_mask
-from geodgs.priors.masks.sam import FINE_SIDE, SIDE, Sam
+from geodgs.priors.masks.sam import Sam
 from geodgs.priors.masks.take import Take, scaled
-from geodgs.priors.masks.tracking import Track, Tracker
+from geodgs.priors.masks.tracking import QUICK, THOROUGH, Track, Tracker
 from geodgs.priors.masks.weights import ModelUnavailable, fetch_model
 from geodgs.priors.threads import each_frame
 from geodgs.progress import Progress, Reporter
@@ -113,7 +113,7 @@ def find_subject(
     """A uint8 mask for each RGBA frame of one take, 255 on the subject; None if nothing moves.
 
     `frames` may be lazy: each is read a few times, in any order. If any of the `clicks` is on the
-    subject, motion is not consulted. `thorough` outlines every frame, and more finely.
+    subject, motion is not consulted. `thorough` outlines more frames, more finely.
     `model` is a folder with SAM 2.1, which is otherwise downloaded once. Without clicks, the
     masks of cut-out footage are its alpha.
     """
@@ -136,10 +136,10 @@ def find_subject(
             _log.warning("%s, so the subject's outline comes from its motion alone", error)
     outline: Callable[[int], np.ndarray] | None = None
     if sam:
-        stride, side = (1, FINE_SIDE) if thorough else (2, SIDE)
-        steps = (len(clicks) + bool(evidence)) * len(take.keyframes(stride))
+        effort = THOROUGH if thorough else QUICK
+        steps = (len(clicks) + bool(evidence)) * len(take.keyframes(effort.stride))
         meter.begin(0.85, steps + len(evidence) // 2)
-        tracker = Tracker(sam, take, cache, name, meter.step, stride, side)
+        tracker = Tracker(sam, take, cache, name, meter.step, effort)
         found = Chooser(sam, take, evidence, tracker).choose(meter.step) if evidence else []
         shown, cut = follow_clicks(sam, take, tracker, clicks, found)
         outline = partial(_from_tracks, take, shown, cut) if shown else None

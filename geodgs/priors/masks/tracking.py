@@ -1,13 +1,14 @@
 """Following an object through a take with SAM's memory, in a crop that moves with it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from geodgs.io.cache import StageCache, digest
 from geodgs.priors.masks.regions import Box, crop_around, iou, scaled_mask, share_inside
-from geodgs.priors.masks.sam import SIDE, Features, Memory, Sam
+from geodgs.priors.masks.sam import FINE_SIDE, SIDE, Features, Memory, Sam
 from geodgs.priors.masks.sighting import Sighting, remembered
 from geodgs.priors.masks.take import Take
 
@@ -16,14 +17,20 @@ _RECENT = 2  # memories besides the first; each costs time in every step
 _SLOWEST_ZOOM = 0.96  # a crop's shrinking in a frame: what passes behind a tree is no smaller
 _GOOD_QUALITY = 0.4
 _FLOW_SAY = 0.7
-_FORESEEN = 0.75  # the IoU of an outline with the one before it, carried over by flow
+
+
+@dataclass(frozen=True)
+class Effort:
+    side: int  # of the pictures that SAM sees
+    stride: int  # frames between keyframes, halved where flow cannot follow the object
+    foreseen: float  # flow can if it carries one outline onto the next with this IoU
+
+
+THOROUGH, QUICK, _ROUGH = Effort(FINE_SIDE, 2, 0.87), Effort(SIDE, 2, 0.75), Effort(SIDE, 4, 0.5)
 
 
 class Tracker:
-    """SAM sees every `stride`th frame at `side` pixels, and `on_step` hears of each.
-
-    `name` tells this take from others in the cache.
-    """
+    """`on_step` hears of each keyframe. `name` tells this take from others in the cache."""
 
     def __init__(
         self,
@@ -32,20 +39,18 @@ class Tracker:
         cache: StageCache,
         name: str,
         on_step: Callable[[], None],
-        stride: int = 2,
-        side: int = SIDE,
+        effort: Effort = QUICK,
     ) -> None:
         self._sam, self._take, self._cache, self._name = sam, take, cache, name
-        self._stride, self._side = stride, side
+        self._effort = effort
         self._on_step = on_step
         self._latest: tuple[tuple[int, Box], Features] | None = None
         self._memories: dict[bytes, Memory] = {}
 
     def rougher(self) -> "Tracker":
         """For further objects, most of which are tried and dropped."""
-        return Tracker(
-            self._sam, self._take, self._cache, self._name, self._on_step, 2 * self._stride
-        )
+        effort = QUICK if self._effort is THOROUGH else _ROUGH
+        return Tracker(self._sam, self._take, self._cache, self._name, self._on_step, effort)
 
     def remembered(self, work: Callable[[], Sighting | None], *inputs: object) -> Sighting | None:
         return remembered(self._cache, work, self._name, *inputs)
@@ -53,7 +58,7 @@ class Tracker:
     def _features(self, frame: int, crop: Box) -> Features:
         if self._latest is None or self._latest[0] != (frame, crop):
             picture = self._take.picture(frame)[crop.slices]
-            self._latest = (frame, crop), self._sam.encode(picture, self._side)
+            self._latest = (frame, crop), self._sam.encode(picture, self._effort.side)
         return self._latest[1]
 
     def _memory(self, seen: Sighting) -> Memory:
@@ -110,11 +115,11 @@ class Tracker:
         track: Track = {}
         recent: list[Sighting] = []
         last: Sighting | None = seed
-        history = digest(self._side, seed.frame, seed.crop, seed.packed)
+        history = digest(self._effort, seed.frame, seed.crop, seed.packed)
         earlier: Sighting | None = seed
         is_brisk = False
         for frame in frames:
-            if frame not in stops and not (is_brisk and 2 * frame % self._stride == 0):
+            if frame not in stops and not (is_brisk and 2 * frame % self._effort.stride == 0):
                 continue
             history = digest(history, frame)
             last = self.remembered(partial(self._step, frame, last, seed, recent), history)
@@ -123,7 +128,7 @@ class Tracker:
                 recent = [*recent, last][-_RECENT:]
             if frame in stops:
                 self._on_step()
-                is_brisk = self._stride > 1 and self._outruns_flow(earlier, last)
+                is_brisk = self._outruns_flow(earlier, last)
                 earlier = last
                 if gives_up(track):
                     break
@@ -134,7 +139,9 @@ class Tracker:
             return before is not after
         take = self._take
         carried = take.carry(before.mask(take.size), before.frame, after.frame)
-        return iou(carried, scaled_mask(after.mask(take.size), take.flow_size)) < _FORESEEN
+        return (
+            iou(carried, scaled_mask(after.mask(take.size), take.flow_size)) < self._effort.foreseen
+        )
 
     def track(
         self,
@@ -144,9 +151,9 @@ class Tracker:
     ) -> Track:
         """Both ways from `seed`. `gives_up` is shown each way's steps so far, in their order.
 
-        The stride is halved where flow cannot follow the object. The `stops` are never skipped.
+        The `stops` are keyframes whatever the stride.
         """
-        keyframes = {*self._take.keyframes(self._stride), *stops}
+        keyframes = {*self._take.keyframes(self._effort.stride), *stops}
         track: Track = {seed.frame: seed}
         for frames in range(seed.frame - 1, -1, -1), range(seed.frame + 1, self._take.count):
             track |= self._onwards(seed, frames, keyframes, gives_up)

@@ -136,16 +136,16 @@ def _is_more(whole: np.ndarray, part: np.ndarray) -> bool:
     )
 
 
-def sharpened(sam: Sam, take: Take, seen: Sighting) -> Sighting:
-    """Outlined again at SAM's finest, since a track keeps the faults of its first outline.
+def sharpened(sam: Sam, take: Take, seen: Sighting, side: int = FINEST_SIDE) -> Sighting:
+    """Outlined again more finely, since a track keeps the faults of its first outline.
 
     A box gives the main object. Points then bring back those other parts that SAM is sure of.
     """
     mask = seen.mask(take.size)
     crop = crop_around(mask)
     picture = take.picture(seen.frame)[crop.slices]
-    features = sam.encode(picture, FINEST_SIDE)
-    rough = scaled_mask(mask[crop.slices], (FINEST_SIDE // 4,) * 2)
+    features = sam.encode(picture, side)
+    rough = scaled_mask(mask[crop.slices], (side // 4,) * 2)
     # A box that ends at the ankles cuts the feet off, and a point does not.
     for reading in _widest(sam, features, spread_points(rough, 3)):
         if (body := pieces(reading.logits > 1)) and share_inside(body[0], rough) > 0.8:
@@ -171,7 +171,7 @@ def sharpened(sam: Sam, take: Take, seen: Sighting) -> Sighting:
     # Memory hands doubt on, so none is left: no haze and no specks.
     logits = SURE * cv2.GaussianBlur(logits.clip(-2, 2), (0, 0), 0.8)
     kept = [piece for piece in pieces(logits > 0) if piece.sum() > 0.005 * (logits > 0).sum()]
-    if not kept or share_inside(rough, logits > 0) < 0.3:
+    if not kept or share_inside(rough, logits > 0) < 0.1:
         return seen
     logits[(logits > 0) & ~np.any(kept, axis=0)] = -SURE
     return Sighting.of(seen.frame, crop, logits, main.token, seen.quality)
