@@ -12,12 +12,12 @@ from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import Normalisation
 from geodgs.io.cache import Arrays, StageCache, digest
 from geodgs.io.lazy_arrays import LazyArrays
+from geodgs.io.threads import each_frame
 from geodgs.priors.depth import Scene
 from geodgs.priors.depth_prior import DepthPrior
 from geodgs.priors.flow import Flow, picture_flow, subject_flow
 from geodgs.priors.grids import Grid
 from geodgs.priors.scene_depth import find_depths
-from geodgs.priors.threads import each_frame
 from geodgs.progress import Reporter
 
 _FLOWS_IN_MEMORY = 64

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from geodgs.io.threads import each_frame
 from geodgs.priors import still_depth
 from geodgs.priors.backdrop import Backdrop
 from geodgs.priors.depth import Measured, Scene, coverage, empty_map
 from geodgs.priors.depth_prior import DepthPrior, aligned, blended
 from geodgs.priors.grids import Grid
 from geodgs.priors.subject_depth import subject_depths
-from geodgs.priors.threads import each_frame
 from geodgs.progress import Progress, Reporter
 
 _KEYFRAME_STRIDE = 4

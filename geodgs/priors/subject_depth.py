@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
+from geodgs.io.threads import each_frame
 from geodgs.priors.depth import Measured, Scene
 from geodgs.priors.grids import Grid, scattered
 from geodgs.priors.subject_evidence import Evidence, gather_evidence
 from geodgs.priors.subject_points import Graph, follow_points
 from geodgs.priors.subject_shape import Motion, guessed_shape
-from geodgs.priors.threads import each_frame
 from geodgs.progress import Reporter
 
 # Errors and tolerances are in log depth. A link's weight says over how many frames it averages.

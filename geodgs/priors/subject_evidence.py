@@ -9,11 +9,11 @@ from scipy.spatial import KDTree
 
 from geodgs.geometry.camera import Camera
 from geodgs.io.cache import Arrays
+from geodgs.io.threads import each_frame
 from geodgs.priors.depth import Measured, Scene, coverage
 from geodgs.priors.grids import Grid, filled
 from geodgs.priors.subject_paths import triangulated_depths
 from geodgs.priors.subject_points import Graph, Points
-from geodgs.priors.threads import each_frame
 from geodgs.progress import Reporter
 
 _TOE = 0.07  # of the root of a body's area: how far its lowest point is ahead of its outline

@@ -11,6 +11,7 @@ import torch
 
 from geodgs.io.cache import Arrays, StageCache, digest
 from geodgs.io.lazy_arrays import LazyArrays
+from geodgs.io.threads import each_frame
 from geodgs.priors.masks.between import snap_to_edges, union_at
 from geodgs.priors.masks.choice import Chooser, Evidence
 from geodgs.priors.masks.clicks import Click, follow_clicks
@@ -21,7 +22,6 @@ from geodgs.priors.masks.sam import Sam
 from geodgs.priors.masks.take import Take, scaled
 from geodgs.priors.masks.tracking import QUICK, THOROUGH, Track, Tracker
 from geodgs.priors.masks.weights import ModelUnavailable, fetch_model
-from geodgs.priors.threads import each_frame
 from geodgs.progress import Progress, Reporter
 
 _MOTION_STRIDE = 4  # a multiple of every stride of keyframes, so that tracks meet the evidence

@@ -8,10 +8,10 @@ from scipy.spatial import KDTree
 
 from geodgs.geometry.camera import Camera
 from geodgs.io.cache import Arrays
+from geodgs.io.threads import each_frame
 from geodgs.model.cohorts import GRID_REACH
 from geodgs.priors.grids import Grid, box_around, inset
 from geodgs.priors.layers import Layer
-from geodgs.priors.threads import each_frame
 from geodgs.priors.tracks import Tracks, follow
 from geodgs.progress import Reporter
 from geodgs.train.config import TrainConfig
