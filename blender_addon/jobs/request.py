@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import bpy
+import numpy as np
 
 from ..errors import Problem
 from ..paths import absolute
@@ -63,6 +64,18 @@ def stored_floor(settings: bpy.types.PropertyGroup) -> tuple[int, list[float]] |
     if not settings.floor_source or _footage(settings.floor_source) != source_path(settings):
         return None
     return settings.floor_index, list(settings.floor_corners)
+
+
+def is_convex(corners: np.ndarray) -> bool:
+    """As every view of a rectangle is."""
+    x, y = (corners - np.roll(corners, 1, 0)).T
+    turns = x * np.roll(y, 1) - y * np.roll(x, 1)
+    return bool((turns > 0).all() or (turns < 0).all())
+
+
+def has_height(settings: bpy.types.PropertyGroup) -> bool:
+    """Whether Subject Height sets the size, in place of Distance. A solve brings its own world."""
+    return bool(settings.subject_height) and not settings.solved_clip
 
 
 def at_scene_rate(facts: dict[str, Any], scene: bpy.types.Scene) -> dict[str, Any]:
@@ -148,12 +161,16 @@ def _range_options(settings: bpy.types.PropertyGroup) -> list[str]:
     return [f"--frames={settings.first - 1}:{settings.last}"]
 
 
+def _is_in_range(settings: bpy.types.PropertyGroup, index: int) -> bool:
+    return not settings.use_range or settings.first <= index + 1 <= settings.last
+
+
 def _mask_options(settings: bpy.types.PropertyGroup) -> tuple[str, ...]:
     if settings.masks != "NONE" or not (clicks := stored_clicks(settings)):
         return ()
-    for number in (click.index + 1 for click in clicks) if settings.use_range else ():
-        if not settings.first <= number <= settings.last:
-            raise Problem(f"Frame {number} has a click: widen the range, or clear the clicks")
+    for index in (click.index for click in clicks):
+        if not _is_in_range(settings, index):
+            raise Problem(f"Frame {index + 1} has a click: widen the range, or clear the clicks")
     detail = [] if settings.quality == "draft" else ["--thorough"]  # as the trainer's own masks
     return *(click.option for click in clicks), *_range_options(settings), *detail
 
@@ -162,12 +179,20 @@ def _options(settings: bpy.types.PropertyGroup) -> list[str]:
     options = [f"--preset={settings.quality}", f"--camera-motion={settings.camera_motion}"]
     options += ["--overwrite"] if has_run(settings) else []
     options += _range_options(settings)
-    for name in "steps", "max_size", "subject_distance":
+    for name in "steps", "max_size":
         if value := getattr(settings, name):
             options.append(f"--{name.replace('_', '-')}={value}")
-    if settings.subject_height and not settings.solved_clip:  # a solve brings its own world
+    if has_height(settings):
         options.append(f"--subject-height={settings.subject_height:.7g}")
+    elif settings.subject_distance:
+        options.append(f"--subject-distance={settings.subject_distance:.7g}")
     if (floor := stored_floor(settings)) and not settings.solved_clip:
+        if not _is_in_range(settings, floor[0]):
+            raise Problem(
+                f"The floor is placed on frame {floor[0] + 1}: widen the range, or clear it"
+            )
+        if not is_convex(np.reshape(floor[1], (4, 2))):
+            raise Problem("The floor's corners cross: place it again, or clear it")
         options.append(f"--floor={floor[0]}:{','.join(f'{pixel:.1f}' for pixel in floor[1])}")
     if settings.depth_folder:
         options.append(f"--depths={absolute(settings.depth_folder)}")

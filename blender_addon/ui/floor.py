@@ -5,7 +5,7 @@ from typing import ClassVar
 import bpy
 import numpy as np
 
-from ..jobs.request import stored_floor
+from ..jobs.request import is_convex, stored_floor
 from .drawing import ORANGE, draw_lines, ring
 from .footage_editor import FootageSession, ShowsFootage
 from .operators import Action
@@ -17,9 +17,7 @@ _HANDLE = 12 * _SQUARE - 6  # pixels
 
 def floor_grid(corners: np.ndarray) -> np.ndarray | None:
     """The ends of a grid's lines, on the plane that they outline. None unless they are convex."""
-    x, y = (corners - np.roll(corners, 1, 0)).T
-    turns = x * np.roll(y, 1) - y * np.roll(x, 1)
-    if not ((turns > 0).all() or (turns < 0).all()):
+    if not is_convex(corners):
         return None
 
     def from_basis(quad: np.ndarray) -> np.ndarray:
@@ -66,7 +64,7 @@ class Session(FootageSession):
         floor, index = stored_floor(scene.geodgs), self.picker.index(scene)
         if index is None:
             return "This frame is not trained on"
-        if floor_grid(self._corners(scene)) is None:
+        if not is_convex(self._corners(scene)):
             return "The corners must go round a rectangle, without crossing"
         if floor and floor[0] != index:
             return f"The floor was placed on frame {floor[0] + 1}. Drag a corner to use this one"

@@ -38,7 +38,6 @@ def _draw_floor(layout: Layout, settings: bpy.types.PropertyGroup) -> None:
     if floor := request.stored_floor(settings):
         row.operator("geodgs.clear_floor", text="", icon="X")
         paragraph(layout, f"The floor is placed on frame {floor[0] + 1}")
-    layout.prop(settings, "subject_height")
 
 
 class GEODGS_PT_train(Panel):
@@ -80,8 +79,12 @@ class GEODGS_PT_train(Panel):
             form.prop(settings, "mask" if settings.masks == "MASK" else "mask_folder")
         elif facts and facts["kind"] in request.CLIP_KINDS:
             _draw_picking(form, len(request.stored_clicks(settings)))
-        if facts and facts["kind"] in request.CLIP_KINDS and not settings.solved_clip:
-            _draw_floor(form, settings)
+        if not settings.solved_clip:
+            is_clip = facts and facts["kind"] in request.CLIP_KINDS
+            if is_clip:
+                _draw_floor(form, settings)
+            if is_clip or settings.subject_height:  # or it could not be taken back for a dataset
+                form.prop(settings, "subject_height")
         if bpy.data.movieclips:
             form.prop(settings, "solved_clip")
         form.prop(settings, "quality")
@@ -93,7 +96,9 @@ class GEODGS_PT_train(Panel):
         header, body = form.panel("geodgs_advanced", default_closed=True)
         header.label(text="Advanced")
         for name in _ADVANCED if body else ():
-            body.prop(settings, name)
+            row = body.row()
+            row.active = name != "subject_distance" or not request.has_height(settings)
+            row.prop(settings, name)
 
     def _draw_buttons(self, settings: bpy.types.PropertyGroup) -> None:
         row = self.layout.row()

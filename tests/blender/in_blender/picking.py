@@ -1,4 +1,4 @@
-"""Pick Subject. A Blender without a window has no events, so made-up ones go to its session."""
+"""Pick Subject and Place Floor. A Blender without a window has no events, so they are made up."""
 
 import time
 from pathlib import Path
@@ -16,7 +16,7 @@ CORNER, SIZE = np.array([100, 50]), np.array([512, 320])  # of the picture, in t
 class Editor:
     """A real area, whose region shows the picture at a known place."""
 
-    def __init__(self):
+    def __init__(self, tool="picking"):
         settings, monitor = bpy.context.scene.geodgs, addon("jobs.monitor")
         python = addon("jobs.environment").trainer_python()
         while not monitor.ask(python, "info", str(addon("jobs.request").source_path(settings))):
@@ -24,7 +24,7 @@ class Editor:
         window = bpy.context.window_manager.windows[0]
         self.area = next(area for area in window.screen.areas if area.type == "VIEW_3D")
         with bpy.context.temp_override(window=window, area=self.area):
-            self.session = addon("ui.picking").Session(bpy.context)
+            self.session = addon(f"ui.{tool}").Session(bpy.context)
         self.session._is_framed, self.picker = True, self.session.picker
         region = MagicMock(type="WINDOW", x=10, y=20, width=700, height=400)
         region.view2d.region_to_view = lambda *pixel: ((pixel - CORNER) / SIZE).tolist()
@@ -37,8 +37,8 @@ class Editor:
         """`x` and `y` are pixels of the footage, from its top left."""
         across, down = (np.array([x, y]) + 0.5) / self.picker.size
         mouse_x, mouse_y = CORNER + SIZE * (across, 1 - down) + (10, 20)
-        keys = {"ctrl": False, "oskey": False, "alt": False} | keys
-        event = SimpleNamespace(type=kind, value="PRESS", mouse_x=mouse_x, mouse_y=mouse_y, **keys)
+        keys = {"ctrl": False, "oskey": False, "alt": False, "value": "PRESS"} | keys
+        event = SimpleNamespace(type=kind, mouse_x=mouse_x, mouse_y=mouse_y, **keys)
         return self.session.handle(self.context, event).pop()
 
     def status(self):
@@ -85,6 +85,30 @@ def click_about(python, settings, other_footage, blend):
     result["narrowed"] = error_of(bpy.ops.geodgs.train)
     bpy.ops.geodgs.clear_clicks()
     return result | {"cleared": mask_options()}
+
+
+def place_floor_and_train(python, settings, frame, corners):
+    start_with_addon()
+    fill_in(python, **settings)
+    bpy.context.scene.frame_current, editor = frame, Editor("floor")
+
+    def drag(start, end):
+        editor.send("LEFTMOUSE", *np.subtract(start, 0.5))
+        editor.send("MOUSEMOVE", *np.subtract(end, 0.5), value="NOTHING")
+        editor.send("LEFTMOUSE", *end, value="RELEASE")
+        editor.send("MOUSEMOVE", 1, 1, value="NOTHING")
+
+    for start, end in zip(addon("ui.floor")._START * editor.picker.size, corners, strict=True):
+        drag(start, end)
+    drag(corners[0], (250, 1))
+    result = {"crossed": [editor.status(), error_of(bpy.ops.geodgs.train)]}
+    drag((250, 1), corners[0])
+    editor.close()
+    fill_in(python, first=frame + 1)
+    result["narrowed"] = error_of(bpy.ops.geodgs.train)
+    fill_in(python, first=settings["first"])
+    bpy.ops.geodgs.train()
+    return result | outcome(wait()[0])
 
 
 def pick_and_train(python, settings, frame, at):
