@@ -14,8 +14,9 @@ from .probe import visible_splats
 from .timing import ORBIT, ORBIT_CENTRE
 
 _STEP, _LEAST = math.radians(2), math.radians(6)
+_BEYOND = math.radians(10)  # the filmed path; further off, a near background falls apart
 _CELLS = 16, 10  # across and down the picture
-_COVERED = 0.88  # of the cells that have splats in the filmed view
+_COVERED = 0.98  # of the cells that have splats in the filmed view
 
 
 def add_bullet_time(
@@ -34,9 +35,12 @@ def add_bullet_time(
     centre = Vector(np.median(subject, axis=0))
     static = (item for item in rig.parts(root, "static") if not item.hide_render)
     has_background = any(item.visible_get() for item in static) or bake.layers[0].name == "splats"
-    seen = _in_world(rig.layers(root), frame) if has_background else None
     pose, lens = matched[0].matrix_world, bake.cameras[0]
-    swings = [_widest_swing(seen, pose, lens, centre, way * widest) for way in (-1, 1)]
+    swings = [-widest, widest]
+    if has_background:
+        seen, filmed = _in_world(rig.layers(root), frame), _filmed_angles(root, bake, pose, centre)
+        limits = max(-widest, filmed.min() - _BEYOND), min(widest, filmed.max() + _BEYOND)
+        swings = [_widest_swing(seen, pose, lens, centre, limit) for limit in limits]
 
     timing.freeze(root, frame, length)
     if orbit_camera(root) is None:
@@ -68,12 +72,17 @@ def _in_world(layers: list[bpy.types.Object], frame: int, subject_only: bool = F
     return np.concatenate(points)
 
 
+def _filmed_angles(root: bpy.types.Object, bake: Bake, pose: Matrix, centre: Vector) -> np.ndarray:
+    """How far round `centre` the footage's camera ever goes from `pose`."""
+    eyes = [root.matrix_world @ Matrix(c.opencv_to_world).translation for c in bake.cameras]
+    places = np.array([complex(*(eye - centre).xy) for eye in (pose.translation, *eyes)])
+    return np.angle(places * places[0].conjugate())
+
+
 def _widest_swing(
-    points: np.ndarray | None, pose: Matrix, lens: Camera, centre: Vector, limit: float
+    points: np.ndarray, pose: Matrix, lens: Camera, centre: Vector, limit: float
 ) -> float:
     """Up to `limit`, but only while the splats fill the picture nearly as they do on the path."""
-    if points is None:
-        return limit
 
     def coverage(angle: float) -> int:
         turn = Matrix.Translation(centre) @ Matrix.Rotation(angle, 4, "Z")

@@ -12,6 +12,7 @@ from .plates import Plate
 from .rig import ROLE
 
 MIST_DEPTH = 1000.0
+_WIDEST_HOLE = 2000  # pixels
 _OUTPUT = "CompositorNodeComposite" if IS_BLENDER_4 else "NodeGroupOutput"
 
 
@@ -21,6 +22,7 @@ class Ingredients:
     bake: Bake
     main: bpy.types.ViewLayer
     camera: bpy.types.Object | None = None  # the one that the plate matches
+    orbit: bpy.types.Object | None = None  # Bullet Time's camera
     shadows: bpy.types.ViewLayer | None = None
     passes: bpy.types.ViewLayer | None = None  # only when the splats are held out of `main`
     front: bpy.types.ViewLayer | None = None  # what is in front of the subject, with `matte`
@@ -98,7 +100,8 @@ def _composite(tree: Tree, scene: bpy.types.Scene, shot: Ingredients) -> dict[st
         if plate:
             plate.follow(node, shot.root, shot.bake)
         fit = tree.node("CompositorNodeScale")  # so that Resolution % still works
-        choose(fit, {"Type": "Render Size"}, space="RENDER_SIZE")
+        edges = {f"Extension {axis}": "Extend" for axis in "XY"}  # or an odd size frays them
+        choose(fit, {"Type": "Render Size", **edges}, space="RENDER_SIZE")
         return tree.feed(fit, node.outputs["Image"])[0]
 
     lens = picture(shot.lens_map) if shot.lens_map else None
@@ -128,6 +131,8 @@ def _composite(tree: Tree, scene: bpy.types.Scene, shot: Ingredients) -> dict[st
         plate = _over(tree, _drifted(tree, plate, shot), plate)
     plate = tree.call("CompositorNodeSetAlpha", plate, is_matched)
     if shot.passes is None:
+        if shot.orbit:
+            plate = _over(tree, plate, _fill(tree, scene, render, shot.orbit))
         return {"Composite": shaded(_over(tree, render, plate))}
 
     passes, plate = rendered(shot.passes), shaded(plate)
@@ -171,6 +176,12 @@ def _is_matched(tree: Tree, scene: bpy.types.Scene, camera: bpy.types.Object) ->
         rig.add_variable(driver, f"b{i}", camera, path)
     driver.expression = "+".join(f"abs(a{i}-b{i})" for i in range(len(paths))) + "<0.002"
     return result
+
+
+def _fill(tree: Tree, scene: bpy.types.Scene, render: Socket, orbit: bpy.types.Object) -> Socket:
+    """Off the path there is no plate, so the colours around each hole go behind it."""
+    filled = tree.call("CompositorNodeInpaint", render, _WIDEST_HOLE)
+    return tree.call("CompositorNodeSetAlpha", filled, _is_matched(tree, scene, orbit))
 
 
 def _unlit_share(tree: Tree, root: bpy.types.Object) -> Socket:

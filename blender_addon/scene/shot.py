@@ -46,8 +46,8 @@ def set_up_shot(
     if bake.cameras:
         camera = _match_camera(scene, root, bake, shot.plate if is_original else None)
         _show_plate(camera, root, bake, cleaned, is_wanted=mode != "SUBJECT")
-        scene.camera = camera if is_original else orbit_camera(root) or camera
-        shot = replace(shot, camera=camera)
+        orbit = None if is_original else orbit_camera(root)
+        scene.camera, shot = orbit or camera, replace(shot, camera=camera, orbit=orbit)
     helpers = view_layers.arrange(scene, shot.main, root, bake, mode, cleaned is not None)
     shot = replace(shot, shadows=helpers[SHADOWS], passes=helpers[PASSES], front=helpers[FRONT])
 
@@ -73,7 +73,7 @@ def _with_original(
     lens_map = plates.load_image(bake.path(bake.lens_map)) if bake.lens_map else None
     patch = baked_pictures(cleaned, cleaned.clean_patch) if cleaned else None
     matte = None if cleaned else baked_pictures(bake, bake.matte)
-    for image in filter(None, (lens_map, matte and matte.image)):
+    for image in filter(None, (lens_map, matte.image if matte else None)):
         image.colorspace_settings.is_data = True
     if patch:
         plates.undo_view(patch.image, view)

@@ -57,7 +57,7 @@ class GEODGS_OT_bullet_time(SequenceAction):
     length: IntProperty(name="Frames", default=60, min=8, max=10_000)
     angle: FloatProperty(
         name="Widest Angle",
-        description="To each side. The swing stops short where the background runs out",
+        description="To each side. The swing stops short where the background would not hold up",
         subtype="ANGLE",
         default=math.radians(20),
         min=math.radians(1),

@@ -30,6 +30,10 @@ def test_bullet_time_leaves_the_path_and_rejoins_it(each_blender, ball_bake, tmp
     result = each_blender.call("retiming.bullet_time", bake_dir=ball_bake, blend=blend)
     assert (result["camera"], result["end"]) == ("ball orbit camera", 85)
     assert "already in orbit" in result["refusal"]
+    on_path, aside = (np.load(result[frame]) for frame in ("3", "14"))
+    assert on_path[0, 5] == pytest.approx((0, 0, 0.5, 1), abs=0.02)  # the plate
+    assert aside[0, 5] == pytest.approx((0.6, 0.6, 0.6, 1), abs=0.15)  # the floor's grey fills in
+    assert min(on_path[1:-1, 1:-1, 3].min(), aside[..., 3].min()) > 0.99
     frames = [*range(1, 86)]
     [shown] = each_blender.call("scenarios.reopen", addon=False, blends=[blend], frames=frames)
     orbit, filmed, ball = (
@@ -42,7 +46,7 @@ def test_bullet_time_leaves_the_path_and_rejoins_it(each_blender, ball_bake, tmp
     turn = ((orbit - ball)[:, :2] @ (1, 1j)) / ((filmed - ball)[:, :2] @ (1, 1j))
     assert np.abs(turn) == pytest.approx(1, abs=0.005)
     over_the_floor, alone = np.angle(turn[:43]), np.angle(turn[43:])
-    assert 0.2 < over_the_floor.max() < 2 and -2 < over_the_floor.min() < -0.2  # the floor ends
+    assert 0.1 < over_the_floor.max() < 0.25 and -0.25 < over_the_floor.min() < -0.1  # by the path
     assert (alone.min(), alone.max()) == pytest.approx((-3, 3), abs=0.05)
 
 

@@ -53,6 +53,9 @@ def bullet_time(bake_dir, blend):
     bpy.ops.geodgs.bullet_time(length=40, angle=3)
     scene.frame_set(20)
     result = {"refusal": error_of(bpy.ops.geodgs.bullet_time), "camera": scene.camera.name}
+    for frame in 3, 14:  # on the path, and off it
+        scene.render.resolution_percentage = 52  # an odd width
+        result[str(frame)] = render(Path(blend).with_name(str(frame)), frame, 4)
     bpy.data.objects["ball static"].hide_render = True
     scene.frame_set(44)
     bpy.ops.geodgs.bullet_time(length=40, angle=3)
