@@ -5,6 +5,7 @@
 Every splat moves. In bake format 1 it has degree-3 harmonics; in format 2, which video gives, it
 has none, and its opacity and colour change too. The time is that of `scene.frame_set`, which loads
 the frame and evaluates the modifiers; drawing it is the GPU's work, and is not included.
+An edited row has a Keep box, an Erase sphere, two filters, a lasso and a grade.
 """
 
 import argparse
@@ -63,7 +64,7 @@ def main() -> None:
                 folder = Path(scratch, "bake")
                 run = random_run(folder, count, 12 if file_format == "usd" else 4, version == 2)
                 bake(run, folder, file_format=file_format, overwrite=True)
-                for which, blender in blenders.items():
+                for (which, blender), is_edited in product(blenders.items(), (False, True)):
                     is_main_path = (which, file_format) == ("newest", "usd")
                     result = blender.call(
                         "timing.change_frames",
@@ -71,11 +72,13 @@ def main() -> None:
                         changes=arguments.changes,
                         seconds=600 if is_main_path else arguments.seconds,
                         python=sys.executable,
+                        is_edited=is_edited,
                     )
                     median, slow = np.percentile(result["milliseconds"], [50, 95])
                     early, last = result["megabytes"]
+                    kind = f"{file_format}, format {version}{', edited' * is_edited}"
                     print(
-                        f"| {result['version']} | {file_format}, format {version} | {count:,} "
+                        f"| {result['version']} | {kind} | {count:,} "
                         f"| {len(result['milliseconds'])} | {median:.1f} | {slow:.1f} "
                         f"| {result['processor_ms']:.1f} | {early:.0f} | {last:.0f} |",
                         flush=True,

@@ -56,8 +56,8 @@ class Export:
 
     def write(self, job: Job, folder: Path, options: Sequence[str]) -> Steps:
         job.begin("Starting the export")
-        arguments = self.run, "-o", folder, *self.timing, *options, "--progress=json"
-        command = module_command(self.python, "geodgs_export", *arguments)
+        arguments = *self.timing, *options, "--progress=json"
+        command = module_command(self.python, "geodgs_export", self.run, "-o", folder, *arguments)
         variables = {} if self.is_online else {"npm_config_offline": "true"}
         yield from job.run("The export", command, listens=True, variables=variables)
 
@@ -70,9 +70,8 @@ def start_export(scene: bpy.types.Scene, root: bpy.types.Object) -> None:
         raise Problem("These splats are an export already: export the sequence that they came from")
     export, edits = Export.of(root, bake), Path(bpy.app.tempdir, "geodgs-edits.json")
     above = absolute(settings.export_folder) if settings.export_folder else bake.anchor.parents[1]
-    names = (
-        f"{file_format}-{number}" for number in count(1)
-    )  # an earlier export may have been sent
+    # A new folder, since an earlier export may have been sent.
+    names = (f"{file_format}-{number}" for number in count(1))
     folder = next(above / name for name in names if not (above / name).exists())
     edits.write_text(json.dumps(edits_file(scene, root, bake)), "utf-8")
     options = [f"--format={file_format}", f"--edits={edits}", "--for=viewer"]

@@ -147,7 +147,8 @@ def _new_marker() -> bpy.types.NodeTree:
     # From inside, it meets the back of a face. `cones` is negative if the normals point inwards.
     facing = tree.vector("DOT_PRODUCT", ray.outputs["Hit Normal"], _RAY)
     is_inside = tree.compare(tree.math("MULTIPLY", facing, cones), "GREATER_THAN", 0)
-    is_inside = tree.logic("OR", is_inside, tree.read(name, "BOOLEAN"))
-    is_inside = tree.switch(tree.logic("OR", is_box, is_ball), is_inside, True, "BOOLEAN")
-    marked = tree.store(splats, name, is_inside, "BOOLEAN", where=is_near)
+    was_marked = tree.read(name, "BOOLEAN")
+    by_rays = tree.store(splats, name, tree.logic("OR", is_inside, was_marked), "BOOLEAN", is_near)
+    by_bounds = tree.store(splats, name, tree.logic("OR", is_near, was_marked), "BOOLEAN")
+    marked = tree.switch(tree.logic("OR", is_box, is_ball), by_rays, by_bounds)
     return tree.finish(tree.switch(content, splats, marked))

@@ -27,7 +27,7 @@ MOTION, PLAYBACK, CLEANUP, DRAW = (
     f"geodgs {n}" for n in ("Motion", "Playback", "Clean-up", "Draw")
 )
 _LAYER = "geodgs_layer"  # its name in the bake
-_SIGNED = {"soft_min": -2.0, "soft_max": 2.0, "min": -10.0, "max": 10.0}
+_SIGNED: dict[str, object] = {"soft_min": -2.0, "soft_max": 2.0, "min": -10.0, "max": 10.0}
 LOOK: dict[str, tuple[float, str, dict[str, object]]] = {
     "exposure": (0.0, "In stops", _SIGNED),
     "temperature": (0.0, "From blue to orange", _SIGNED),
@@ -143,7 +143,8 @@ def _new_draw_group(bake: Bake, layer: Layer) -> bpy.types.NodeTree:
     splats = tree.switch(tree.inputs["Relight"], splats, with_normals(tree, splats, mesh))
     if not HAS_NATIVE_SPLATS:
         splats = tree.call("GeometryNodeGroup", splats, node_tree=new_quads_group(bake.sh_degree))
-    material = tree.switch(tree.inputs["Relight"], *map(new_material, (False, True)), "MATERIAL")
+    plain, lit = map(new_material, (False, True))
+    material = tree.switch(tree.inputs["Relight"], plain, lit, "MATERIAL")
     return tree.finish(tree.call("GeometryNodeSetMaterial", splats, None, material))
 
 

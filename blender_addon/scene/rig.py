@@ -55,7 +55,7 @@ def add_controls(root: bpy.types.Object) -> None:
     # Time still runs while the shutter is open, so that CG is blurred as the footage is.
     stepping = "round(f-1 if f>0 else (round(frame)-s)*v)+frame-round(frame)"
     controls = {"f": "source_frame", "s": "start_frame", "v": "speed", "w": "whole_frames"}
-    drive(root, f'["{TIME}"]', root, f"{stepping} if w else {gliding}", **controls)
+    drive(root, f'["{TIME}"]', root, f"{stepping} if w else {gliding}", -1, **controls)
 
 
 def adopt(

@@ -21,7 +21,7 @@ from ..scene.shot import set_up_shot
 from .operators import SceneAction
 
 
-def _required_root(context: bpy.types.Context) -> bpy.types.Object:
+def required_root(context: bpy.types.Context) -> bpy.types.Object:
     root = rig.active_root(context)
     if root is None:
         raise Problem("Select a splat sequence first")
@@ -95,7 +95,7 @@ class GEODGS_OT_locate_files(_PicksBake, SceneAction):
     bl_label = "Locate Files"
 
     def act(self, context: bpy.types.Context) -> None:
-        bake_links.relocate(_required_root(context), open_bake(absolute(self.filepath)))
+        bake_links.relocate(required_root(context), open_bake(absolute(self.filepath)))
 
 
 class SequenceAction(SceneAction):
@@ -105,7 +105,7 @@ class SequenceAction(SceneAction):
         raise NotImplementedError
 
     def act(self, context: bpy.types.Context) -> None:
-        root = _required_root(context)
+        root = required_root(context)
         bake_links.bake_of(root)  # so that nothing is changed if files are missing
         sequence.update(root)
         self.act_on(context, root)

@@ -10,6 +10,7 @@ from ..nodes.tree import get_input, input_slot
 from ..scene import bake_links, cleanup, rig, sequence, timing
 from ..scene.playback import CLEANUP, LOOK
 from .cleanup_operators import chosen_layers
+from .sequence_operators import required_root
 from .widgets import Layout, Panel, draw_job, paragraph
 
 _SHAPES = {"BOX": "MESH_CUBE", "SPHERE": "MESH_UVSPHERE", "SELECTED": "MESH_MONKEY"}
@@ -88,7 +89,7 @@ class GEODGS_PT_time(_Part):
     bl_label = "Time"
 
     def draw(self, context: bpy.types.Context) -> None:
-        root, form = rig.active_root(context), self.form()
+        root, form = required_root(context), self.form()
         plain = form.column()
         plain.active = root["source_frame"] <= 0 or bool(timing.curves(root, "speed"))
         for name in "start_frame", "speed":
@@ -108,7 +109,7 @@ class GEODGS_PT_cleanup(_Part):
     bl_label = "Clean-up"
 
     def draw(self, context: bpy.types.Context) -> None:
-        root, layout = rig.active_root(context), self.layout
+        root, layout = required_root(context), self.layout
         layers, chosen = rig.layers(root), chosen_layers(root)
         if len(layers) > 1:
             layout.row().prop(root.geodgs, "layer", expand=True)
@@ -140,7 +141,7 @@ class GEODGS_PT_look(_Part):
     bl_label = "Look"
 
     def draw(self, context: bpy.types.Context) -> None:
-        layers = rig.layers(rig.active_root(context))
+        layers = rig.layers(required_root(context))
         self.table_head(layers)
         for name in LOOK:
             row = self.table_row(name.title())
@@ -154,7 +155,7 @@ class GEODGS_PT_export(_Part):
     bl_label = "Export"
 
     def draw(self, context: bpy.types.Context) -> None:
-        settings, form = rig.active_root(context).geodgs, self.form()
+        settings, form = required_root(context).geodgs, self.form()
         form.prop(settings, "export_format")
         form.prop(settings, "export_folder", placeholder="Beside the bake")
         form.prop(settings, "run", placeholder="Automatic")

@@ -42,7 +42,7 @@ class Grade(Record):
     saturation: _Factor = 1
 
     def _of_colours(self, srgb: Tensor) -> Tensor:
-        light = srgb_to_linear(srgb.clamp_min(0)).T.cpu().numpy() * np.float32(self.gain)
+        light = srgb_to_linear(srgb.clamp_min(0)).T.cpu().numpy() * np.array(self.gain, "f4")
         hsv = cv2.cvtColor(light[None], cv2.COLOR_RGB2HSV)
         hsv[..., 0] = (hsv[..., 0] + 360 * (self.hue % 1)) % 360
         hsv[..., 1] = (hsv[..., 1] * self.saturation).clip(max=1)

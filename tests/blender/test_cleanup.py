@@ -80,5 +80,9 @@ def test_the_buttons_export_what_is_shown_and_make_a_clean_plate(blender, tmp_pa
     )
     assert 0 < (static["x"] < 0).sum() < len(static)
     assert len(exported) == len(moving) + (static["x"] < 0).sum()
-    assert np.abs(exported["f_dc_0"] - exported["f_dc_2"])[: len(moving)].max() < 1e-3
+    subject, others = np.split(
+        np.abs(exported["f_dc_0"] - exported["f_dc_2"])[: len(moving)],
+        [load_run(run).subject_count],
+    )
+    assert subject.max() < 1e-3 < others.max()  # which follow the background's look
     assert [Path(p).parent for p in result["plates"]] == [tmp_path / "bake/clean/clean_plate"]

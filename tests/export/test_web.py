@@ -1,65 +1,31 @@
 """The web page, in a real browser."""
 
-import io
 import os
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
-import torch
-from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from staged_run import BlinkingRun, StagedRun, looking_from, storable_splats
 from test_edits import GRADE, write_edits
+from web_viewer import BARS, WIDTH, Viewer, chromium
 
 from geodgs import LOOKS, GeodgsError, load_run, render_splats
 from geodgs.evaluate.metrics import psnr
-from geodgs.render.images import from_pixels, over
+from geodgs.render.images import over
 from geodgs_export.bake import bake
 from geodgs_export.ply import read_ply
 from geodgs_export.web import renderer
 
-BARS = 48  # pixels, above and below the picture
-WIDTH = 512  # room for the controls
 TITLE = '</title></h1><script>document.title = "run"</script> $scene & Zoë'
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (path := shutil.which("chromium")) and not os.environ.get("CI"):
+    if not shutil.which("chromium") and not os.environ.get("CI"):
         pytest.skip("there is no chromium")
-    with sync_playwright() as playwright:
-        flags = ["--enable-unsafe-swiftshader", "--disable-quic"]  # WebGL with no GPU
-        yield playwright.chromium.launch(executable_path=path, args=flags)
-
-
-class Viewer:
-    """The page, opened from its file with no network, at one pixel for each of the camera's."""
-
-    def __init__(self, browser, folder, manifest):
-        self.camera, self.problems = manifest.frames[0].camera, []
-        size = {"width": WIDTH, "height": self.camera.height + 2 * BARS}
-        self.page = page = browser.new_page(viewport=size, offline=True, reduced_motion="reduce")
-        page.on("pageerror", self.problems.append)
-        page.on("console", lambda line: line.type == "error" and self.problems.append(line.text))
-        page.goto((folder / manifest.page).as_uri())
-        expect(page.locator("#frame:not(:empty), .failed")).to_be_visible()
-        assert not self.problems
-
-    def picture(self, position, index=None):
-        self.page.fill("#scrub", str(position))
-        expect(self.page.locator("#frame")).to_have_text(str(position if index is None else index))
-        pixels = np.array(Image.open(io.BytesIO(self.page.screenshot())).convert("RGB"))
-        left = (WIDTH - self.camera.width) // 2
-        assert not self.problems
-        return from_pixels(pixels[BARS:-BARS, left:-left], torch.device("cpu"))
-
-    def expect_filmed(self, is_filmed):
-        expect(self.page.locator("#filmed")).to_have_attribute(
-            "aria-pressed", str(is_filmed).lower()
-        )
+    with chromium() as browser:
+        yield browser
 
 
 def rendered(run, index):

@@ -35,9 +35,9 @@ def refine(picture: np.ndarray, mask: np.ndarray, keep_outline: bool) -> np.ndar
     colours = cv2.resize(picture, mask.shape[::-1], interpolation=cv2.INTER_AREA)[box][..., :3]
     colours, given = colours.astype(np.float32), mask[box] / np.float32(255)
     near = blurred(given, band / 2)
-    edge = np.zeros(mask.shape, np.float32)
-    edge[box] = (8 * near * (1 - near)).clip(0, 1)
-    edge = cv2.resize(edge, picture.shape[1::-1], interpolation=cv2.INTER_LINEAR)
+    coarse = np.zeros(mask.shape, np.float32)
+    coarse[box] = (8 * near * (1 - near)).clip(0, 1)
+    edge = cv2.resize(coarse, picture.shape[1::-1], interpolation=cv2.INTER_LINEAR)
     pixels = np.nonzero(edge > 0.01)
     places = [
         (p + 0.5) / z - 0.5 - side.start for p, z, side in zip(pixels, zoom, box, strict=True)

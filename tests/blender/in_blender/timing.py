@@ -5,7 +5,9 @@ import subprocess
 import time
 
 import bpy
-from steps import addon, import_bake, start_with_addon
+import numpy as np
+from mathutils import Matrix
+from steps import addon, import_bake, set_controls, start_with_addon
 
 
 def megabytes(python):
@@ -21,12 +23,27 @@ def first_x(layer, frame):
     return (geometry.mesh or geometry.pointcloud).attributes["position"].data[0].vector.x
 
 
-def change_frames(bake_dir, changes, seconds, python):
+def erase_and_grade(layer):
+    """A Keep box, an Erase sphere, two filters, a lasso, and every control of the grade."""
+    cleanup, bake = addon("scene.cleanup"), addon("scene.bake_links").bake_of(layer.parent)
+    for action, shape, size in ("Keep", "BOX", 2.5), ("Erase", "SPHERE", 0.7):
+        cleanup.add_volume(layer, action, cleanup.new_shape(action, shape, Matrix.Scale(size, 4)))
+    modifier = layer.modifiers[addon("scene.playback").CLEANUP]
+    for name, value in ("Min Opacity", 0.1), ("Max Size", 0.02):
+        addon("nodes.tree").set_input(modifier, name, value)
+    triangle = np.array([(0.5, 0.5), (1.5, 0.5), (1, 1.5)])
+    assert cleanup.lasso(layer, bake, 1, Matrix.Identity(4), triangle)
+    set_controls(layer, exposure=0.5, temperature=0.3, tint=0.1, saturation=0.8, hue=0.2)
+
+
+def change_frames(bake_dir, changes, seconds, python, is_edited=False):
     start_with_addon()
     # A real shot has more frames than Blender's file cache holds; these few must not fit either.
     bpy.context.preferences.system.memory_cache_limit = 1
     root = import_bake(bake_dir, {"ends": addon("scene.rig").LOOP})
     scene, [layer] = bpy.context.scene, addon("scene.rig").parts(root, "moving")
+    if is_edited:
+        erase_and_grade(layer)
     assert len({first_x(layer, frame) for frame in (1, 2, 3)}) == 3
     early, milliseconds = megabytes(python), []
     spent = time.process_time()
