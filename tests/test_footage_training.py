@@ -41,7 +41,7 @@ def train_on(monkeypatch, tmp_path, toy_dataset, no_plots):
 
     def train(capture, name="run", steps=300, **settings):
         for module in "train.launch", "run.inputs":
-            monkeypatch.setattr(f"geodgs.{module}.load_dataset", lambda *_: capture)
+            monkeypatch.setattr(f"geodgs.{module}.load_dataset", lambda *_, **__: capture)
         train_run(toy_dataset, tmp_path / name, preset="draft", steps=steps, settings=settings)
         run = load_run(tmp_path / name, "cpu")
         return run, evaluate_run(run)["psnr"]

@@ -1,5 +1,8 @@
 """From a source on disk to one `Capture`."""
 
+import atexit
+import shutil
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,12 +10,14 @@ import numpy as np
 
 from geodgs.capture.datasets.load import to_capture
 from geodgs.capture.depths import depth_files, with_depths
-from geodgs.capture.footage.load import content_name, load_footage
+from geodgs.capture.footage.load import content_name
 from geodgs.capture.points import colours_seen, plausible
+from geodgs.capture.preparing import Preparation
+from geodgs.capture.rig.layouts import of_dataset
+from geodgs.capture.rig.selection import select_rig
 from geodgs.capture.selection import hold_out, select
 from geodgs.capture.sources import describe_source, read_dataset, source_fingerprint
-from geodgs.capture.types import Capture, Frame, FrameImage, Selection, SubjectFinder
-from geodgs.errors import GeodgsError
+from geodgs.capture.types import Capture, Fingerprints, Frame, FrameImage, Selection, SubjectFinder
 from geodgs.geometry.lens import Distortion
 from geodgs.io.fingerprint import fingerprint
 from geodgs.progress import Reporter
@@ -31,6 +36,7 @@ __all__ = [
     "source_fingerprint",
     "with_depths",
 ]
+_FOR_FOOTAGE = "cameras", "camera_motion", "floor", "subject_height", "depths"
 
 
 def _without_stray_points(capture: Capture) -> Capture:
@@ -58,6 +64,8 @@ def fingerprint_input(name: str, path: Path) -> str:
 
 def select_footage(capture: Capture, selection: Selection) -> Capture:
     """From a footage store's capture, with the options that the store does not depend on."""
+    if capture.rig:
+        return select_rig(_without_stray_points(capture), selection)
     from geodgs.capture.floor import on_floor  # OpenCV, which a dataset does without
 
     capture = on_floor(_without_stray_points(capture), selection)
@@ -65,14 +73,13 @@ def select_footage(capture: Capture, selection: Selection) -> Capture:
     return _with_point_colours(hold_out(capture, moments, selection.holdout))
 
 
-def load_dataset(source: Path, selection: Selection) -> Capture | None:
-    """None if the source is footage. Nothing is written."""
-    if not (found := read_dataset(source, selection.fps)):
+def load_dataset(source: Path, selection: Selection, even_a_rig: bool = False) -> Capture | None:
+    """None if the source is footage, as a rig's pictures are. Nothing is written."""
+    found = read_dataset(source, selection.fps)
+    if not found or (not even_a_rig and of_dataset(found[1])):
         return None
-    for name in "cameras", "camera_motion", "floor", "subject_height", "depths":
-        if getattr(selection, name) not in (None, "auto"):
-            option = "--" + name.replace("_", "-")
-            raise GeodgsError(f"{source} has cameras of its own: {option} is for footage")
+    selection.refuse(_FOR_FOOTAGE, f"{source} has cameras of its own", "footage")
+    selection.refuse(["test_cameras"], f"{source} has no cameras that film together", "a rig")
     selection.require_rate(source, found[1].fps)
     capture = to_capture(found[1], selection)
     return _with_point_colours(_without_stray_points(select(capture, selection)))
@@ -92,5 +99,13 @@ def load_capture(
     selection = selection or Selection()
     if capture := load_dataset(source, selection):
         return capture
-    stored = load_footage(source, selection, store, report or (lambda _: None), find_subject)
+    if store is None:  # it then lasts as long as the process
+        store = Path(tempfile.mkdtemp(prefix="geodgs-"))
+        atexit.register(shutil.rmtree, store, ignore_errors=True)
+    paths = selection.input_paths(source)
+    found = {
+        name: fingerprint_input(name, path) for name, path in paths.items() if name != "depths"
+    }
+    preparation = Preparation(source, selection, Fingerprints(**found), find_subject)
+    stored = preparation.store(store, report or (lambda _: None)).capture(store.joinpath)
     return with_depths(select_footage(stored, selection), source, selection)

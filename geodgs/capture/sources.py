@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,16 @@ from geodgs.capture.datasets.transforms import (
 )
 from geodgs.capture.footage.clip import DEFAULT_FPS
 from geodgs.capture.footage.load import content_name, open_clip
+from geodgs.capture.rig.calibrations import LLFF_FILE
+from geodgs.capture.rig.folders import find_clips, list_videos
+from geodgs.capture.rig.layouts import of_clips, of_dataset
+from geodgs.capture.rig.types import Layout
+from geodgs.capture.types import Selection
 from geodgs.errors import GeodgsError
 from geodgs.io.fingerprint import fingerprint
 from geodgs.io.images import image_size, list_images
 
 _SNIFFED_BYTES = 1 << 16
-_VIDEO_SUFFIXES = {".mp4", ".mov", ".mkv", ".avi", ".webm"}
 
 
 def _json_kind(path: Path) -> str | None:
@@ -59,14 +65,10 @@ def _index(folder: Path) -> Path | None:
 
 
 def _refuse_unread_layouts(folder: Path) -> None:
-    videos = sorted(p for p in folder.iterdir() if p.suffix.lower() in _VIDEO_SUFFIXES)
-    one = f"; to train on one camera's video, give that file, such as {videos[0]}" if videos else ""
-    if (folder / "poses_bounds.npy").is_file():
-        kind = "a Neural 3D Video rig" if videos else "an LLFF scene without its COLMAP model"
-        raise GeodgsError(f"{folder} is {kind} (poses_bounds.npy), which geodgs does not read{one}")
-    if len(videos) > 1:
+    videos = list_videos(folder)
+    if (folder / LLFF_FILE).is_file():
         raise GeodgsError(
-            f"{folder} has {len(videos)} videos, and geodgs reads no rig of them{one}"
+            f"{folder} has {LLFF_FILE}, but neither a clip for each camera nor a COLMAP model"
         )
     inner = [path for path in sorted(folder.iterdir()) if path.is_dir() and list_images(path)]
     raise GeodgsError(
@@ -87,6 +89,23 @@ def _read(source: Path, fps: float) -> tuple[str, Dataset] | None:
         return "d-nerf" if is_split_file(source) else "transforms", read_transforms(source, fps)
     if source.is_dir() and find_models(source):
         return "colmap", read_colmap(source, fps)
+    return None
+
+
+def _recognise(
+    source: Path, fps: float | None, cameras: str | None = None
+) -> tuple[str, Dataset] | Layout | None:
+    clips = find_clips(source) if source.is_dir() else {}
+    try:
+        found = _read(source, fps or DEFAULT_FPS)
+    except GeodgsError:
+        if not clips:
+            raise
+        found = None  # a calibration of clips needs no pictures
+    if found and not (clips and sum(i.path.is_file() for i in found[1].images) <= len(clips)):
+        return found[0], usable(found[1])
+    if clips:
+        return of_clips(source, clips, _index(source), Path(cameras) if cameras else None, fps)
     if source.is_dir() and not list_images(source):
         _refuse_unread_layouts(source)
     return None
@@ -94,33 +113,56 @@ def _read(source: Path, fps: float) -> tuple[str, Dataset] | None:
 
 def read_dataset(source: Path, fps: float | None = None) -> tuple[str, Dataset] | None:
     """Its kind and contents; None for footage. `fps` is for a dataset that states no rate."""
-    found = _read(source, fps or DEFAULT_FPS)
-    return found and (found[0], usable(found[1]))
+    found = _recognise(source, fps)
+    return None if isinstance(found, Layout) else found
 
 
-def _existing_dataset(source: Path) -> tuple[str, Dataset] | None:
-    if not source.exists():
-        raise GeodgsError(f"{source} does not exist")
-    # The readers' warnings are about training, and `load_capture` will give them.
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The readers' warnings are about training, and `load_capture` gives them once."""
     log = logging.getLogger("geodgs.capture")
     level = log.level
     log.setLevel(logging.ERROR)
     try:
-        return read_dataset(source)
+        yield
     finally:
         log.setLevel(level)
 
 
+@_quietly()
+def _existing(source: Path, selection: Selection) -> tuple[str, Dataset] | Layout | None:
+    if not source.exists():
+        raise GeodgsError(f"{source} does not exist")
+    found = _recognise(source, selection.fps, selection.cameras)
+    if isinstance(found, tuple) and (rig := of_dataset(found[1])):
+        selection.refuse(["cameras"], f"{source} has cameras of its own", "footage")
+        return rig
+    return found
+
+
+def find_rig(source: Path, selection: Selection) -> Layout | None:
+    found = _existing(source, selection)
+    return found if isinstance(found, Layout) else None
+
+
 def describe_source(source: Path) -> dict[str, Any]:
     """Quick: no more than one frame is decoded, and nothing is solved."""
-    if found := _existing_dataset(source):
+    details: dict[str, object]
+    if isinstance(found := _existing(source, Selection()), Layout):
+        with _quietly():
+            take = found.open()
+        kind, clip, names = "rig", take.angles[0].clip, [angle.name for angle in take.angles]
+        size, times, fps = clip.size, clip.times, clip.fps
+        calibration = take.calibrated_by and str(take.calibrated_by)
+        details = {"cameras": len(names), "camera_names": names, "calibration": calibration}
+    elif found:
         kind, dataset = found
         first = dataset.train[0]
         size = (
             image_size(first.path) if first.path.exists() else (first.lens.width, first.lens.height)
         )
         times, fps = [image.time for image in dataset.moments], dataset.fps
-        details: dict[str, object] = {
+        details = {
             "train_images": len(dataset.train),
             "test_images": len(dataset.test),
             "missing_images": dataset.missing,
@@ -136,8 +178,6 @@ def describe_source(source: Path) -> dict[str, Any]:
 
 def source_fingerprint(source: Path) -> str:
     """Changes with the source's content, and not with its place or its dates."""
-    if found := _existing_dataset(source):
-        dataset = found[1]
-        pictures = [image.path for image in dataset.train + dataset.test]
-        return fingerprint(dataset.files + [path for path in pictures if path.is_file()])
-    return content_name(source)
+    if isinstance(found := _existing(source, Selection()), Layout):
+        return fingerprint(found.files)
+    return fingerprint(found[1].all_files) if found else content_name(source)

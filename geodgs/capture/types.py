@@ -59,6 +59,7 @@ class Selection(Record):
     subject_height: PositiveFloat | None = None
     fps: Annotated[float, Field(ge=0.001, le=100_000)] | None = None  # if the source states none
     camera_motion: Literal["auto", "moving", "pan", "fixed"] = "auto"  # for footage
+    test_cameras: str | None = None  # of a rig: names, with commas between
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
@@ -80,6 +81,12 @@ class Selection(Record):
             "depths": self.depths,
         }
         return {name: Path(path) for name, path in paths.items() if path}
+
+    def refuse(self, names: Sequence[str], reason: str, use: str) -> None:
+        """Options that do not apply to a kind of source."""
+        for name in names:
+            if getattr(self, name) not in (None, "auto"):
+                raise GeodgsError(f"{reason}: --{name.replace('_', '-')} is for {use}")
 
     def require_rate(self, source: Path, fps: float) -> None:
         """`fps` is the rate that the source was read at, which is its own if it states one."""
@@ -142,6 +149,15 @@ class Floor:
         return points @ self.up - self.level
 
 
+class Rig(Record):
+    """Several cameras that filmed one event. The first one's frames are the timeline."""
+
+    names: list[str]  # by `camera_id`
+    moments: Annotated[
+        list[float], Field(min_length=1)
+    ]  # the first one's times that are trained on
+
+
 @dataclass(frozen=True)
 class Capture:
     """Everything is in the source's own world frame, and in order of time."""
@@ -159,6 +175,7 @@ class Capture:
     is_sequence: bool = False  # the training frames are one camera's video
     distortion: Distortion | None = None  # of the original lens; the pictures are free of it
     solve_error: float | None = None  # typical reprojection error, in the source's pixels
+    rig: Rig | None = None
     # A name that changes with the files that the training pictures come from. It may read them.
     origin: Callable[[], str] = str
 

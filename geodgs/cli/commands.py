@@ -28,7 +28,7 @@ BackgroundOption = Annotated[Literal["white", "black"], Option(help="Behind tran
 
 @app.command()
 def train(
-    source: Annotated[Path, Argument(help="A video, a folder of images or a dataset.")],
+    source: Annotated[Path, Argument(help="A video, a folder of images, a rig or a dataset.")],
     output: Annotated[Path, Option("-o", "--output", help="The run folder.")],
     preset: Annotated[
         Literal["draft", "standard", "high", "paper"] | None, Option(help="Default: standard.")
@@ -39,6 +39,9 @@ def train(
     frames: FramesOption = None,
     masks: Annotated[Path | None, Option(help="A folder of masks, white on the subject.")] = None,
     holdout: Annotated[int | None, Option(min=2, help="Test on one frame in this many.")] = None,
+    test_cameras: Annotated[
+        str | None, Option(metavar="NAME,...", help="Test on these cameras of a rig.")
+    ] = None,
     cameras: Annotated[Path | None, Option(help="A ready camera solve to use.")] = None,
     subject_distance: Annotated[
         float | None, Option(help="For pans and tripod shots, which measure no depth.")
@@ -91,6 +94,7 @@ def train(
                 stop=link.stop,
                 frames=frames,
                 holdout=holdout,
+                test_cameras=test_cameras,
                 max_size=max_size,
                 masks=masks,
                 cameras=cameras,

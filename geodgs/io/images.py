@@ -149,5 +149,10 @@ def fit_within(size: tuple[int, int], longest: int | None) -> tuple[int, int]:
     return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
+def fits_shape(width: int, height: int, size: tuple[int, int]) -> bool:
+    """Whether a picture of `size` may be a scaled copy of one of that width and height."""
+    return abs(width * size[1] / (height * size[0]) - 1) < 0.01 + 1.5 / min(size)
+
+
 def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))

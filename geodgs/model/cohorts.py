@@ -115,8 +115,8 @@ class Cohorts(nn.Module):
         tables = self._born, self._node_born
         return Alive(*(slice(*born.searchsorted([first, last + 1]).tolist()) for born in tables))
 
-    def alive(self, frame: int) -> Alive:
-        return self.born_in(frame - self.reach + 1, frame + self.reach - 1)
+    def alive(self, frame: float) -> Alive:
+        return self.born_in(math.floor(frame) - self.reach + 1, math.ceil(frame) + self.reach - 1)
 
     def knot_columns(self, nodes: slice, frame: int) -> Tensor:
         age = (frame - self.node_born[nodes]).clamp(-self.reach, self.reach)

@@ -52,6 +52,11 @@ class Corrections(nn.Module):
         return self.log_gains()[:, view].exp()
 
 
+def camera_columns(trained: Sequence[Frame]) -> np.ndarray:
+    """For each of a rig's training pictures, its camera's place among those that are trained on."""
+    return np.unique([frame.camera_id for frame in trained], return_inverse=True)[1]
+
+
 def _identity(frame: Frame) -> tuple[int, float, int]:
     return frame.camera_id, frame.time, frame.source_index
 
@@ -65,6 +70,8 @@ class FrameCorrections:
     def __init__(self, corrections: Corrections, trained: Sequence[Frame]) -> None:
         rows = torch.cat([corrections.turn, corrections.shift, corrections.log_gains()])
         self._rows = rows.detach().cpu().double().numpy()
+        if self._rows.shape[1] != len(trained):  # they are for each camera
+            self._rows = self._rows[:, camera_columns(trained)]
         self._views = {_identity(frame): view for view, frame in enumerate(trained)}
         self._is_still = len({frame.time for frame in trained}) == 1
         by_camera = defaultdict(list)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,34 +47,39 @@ def footage_file(folder: Path, name: str) -> Path:
     return run_file(folder, f"{FOOTAGE_NAME}/{name}")
 
 
+def _existing(folder: Path, name: str) -> Path:
+    if not (path := footage_file(folder, name)).is_file():
+        raise GeodgsError(f"{path} is missing: put it back, or train again with --overwrite")
+    return path
+
+
+def stored_manifest(folder: Path) -> StoreManifest:
+    return StoreManifest.read(_existing(folder, MANIFEST), migrations.FOOTAGE)
+
+
 def stored_footage(folder: Path, record: RunRecord) -> Capture:
-    """A footage run's own frames, before any are held out."""
-
-    def existing(name: str) -> Path:
-        if not (path := footage_file(folder, name)).is_file():
-            raise GeodgsError(f"{path} is missing: put it back, or train again with --overwrite")
-        return path
-
-    manifest = StoreManifest.read(existing(MANIFEST), migrations.FOOTAGE)
+    """A footage run's own frames, before `--holdout` or `--test-cameras` took any."""
+    manifest = stored_manifest(folder)
     known = record.source.fingerprints and record.source.fingerprints.replace(depths=None)
     is_its_own = (manifest.inputs and manifest.inputs.fingerprints) == known
-    ours, theirs = ([(f.source_index, f.time) for f in x.frames] for x in (manifest, record))
+    capture = manifest.capture(partial(_existing, folder))
+    ours, theirs = ([(f.source_index, f.time) for f in x.frames] for x in (capture, record))
     if not is_its_own or ours != theirs:
         raise GeodgsError(f"{folder / FOOTAGE_NAME} holds other frames than the run was trained on")
-    return manifest.capture(existing)
+    return capture
 
 
 def trained_footage(folder: Path, record: RunRecord) -> Capture:
     """In the run's own world, which is not the one that its solve is stored in."""
     train, test = (pictures_of(folder, record, frames) for frames in (record.train, record.test))
     placed = {"frames": record.frames, "train": train, "test": test, "points": None}
-    return replace(stored_footage(folder, record), **placed)  # type: ignore[arg-type]
+    return replace(stored_footage(folder, record), rig=record.rig, **placed)  # type: ignore[arg-type]
 
 
 def dataset_of(source: Path, selection: Selection) -> Capture:
     if not source.exists():
         raise GeodgsError(f"the run's source {source} is missing: give its new place with --source")
-    if (capture := load_dataset(source, selection)) is None:
+    if (capture := load_dataset(source, selection, even_a_rig=True)) is None:
         raise GeodgsError(f"{source} is not a dataset, and the run was trained on one")
     return capture
 
@@ -101,8 +107,11 @@ def pictures_of(
 ) -> list[FrameImage]:
     """The pictures of some of the record's frames. `source` is a dataset's new place."""
     if record.source.is_footage:
-        stored = {image.frame.source_index: image for image in stored_footage(folder, record).train}
-        return [replace(stored[frame.source_index], frame=frame) for frame in frames]
+        footage = stored_footage(folder, record)
+        stored = {
+            (i.frame.camera_id, i.frame.source_index): i for i in footage.train + footage.test
+        }
+        return [replace(stored[f.camera_id, f.source_index], frame=f) for f in frames]
     # By time and camera: a later geodgs may split a dataset otherwise than the one that trained.
     capture, scale = _unchanged_dataset(folder, record, source), record.normalisation.scale
     images = capture.test + capture.train if frames == record.test else capture.train + capture.test

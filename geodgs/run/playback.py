@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -21,8 +22,9 @@ from geodgs.model.scene import SceneModel
 from geodgs.render import Rendering, render_splats
 from geodgs.render.looks import LOOKS, Target
 from geodgs.run.checkpoint import Checkpoint, read_checkpoint
-from geodgs.run.inputs import footage_file
+from geodgs.run.inputs import footage_file, stored_manifest
 from geodgs.run.record import MODEL_NAME, RunRecord, read_record
+from geodgs.run.views import RigView
 
 type Model = SceneModel | FootageModel
 
@@ -33,7 +35,8 @@ class Run:
     def __init__(self, folder: Path, record: RunRecord, model: Model, steps_done: int) -> None:
         self.folder, self.record, self.model, self.steps_done = folder, record, model, steps_done
         self.fps = record.fps
-        knots = np.unique([record.normalisation.time(frame.time) for frame in record.train])
+        times = record.rig.moments if record.rig else [frame.time for frame in record.train]
+        knots = np.unique([record.normalisation.time(time) for time in times])
         self._corrections = model.corrections and FrameCorrections(model.corrections, record.train)
         self.frames, self.train_frames, self.test_frames = map(
             self._as_trained, (record.frames, record.train, record.test)
@@ -71,8 +74,29 @@ class Run:
     @property
     def sees_all_sides(self) -> bool:
         """Whether the cameras surround the subject, as opposed to facing it from one side."""
-        forwards = np.array([frame.camera.forward for frame in self.frames])
+        forwards = np.array([frame.camera.forward for frame in self._viewpoints])
         return bool((forwards @ forwards[0]).min() < -0.3)
+
+    @property
+    def _viewpoints(self) -> list[Frame]:
+        return self.train_frames if self.record.rig else self.frames
+
+    @cached_property
+    def views(self) -> list[RigView]:
+        """Each camera of a rig, with its plates. The first one's frames are the run's own."""
+        if not self.record.rig:
+            return []
+        stored, trained = (
+            stored_manifest(self.folder).frames,
+            {f.camera_id for f in self.record.train},
+        )
+        views = []
+        for i, name in enumerate(self.record.rig.names):
+            places = [place for place, frame in enumerate(stored) if frame.camera_id == i]
+            plates = [footage_file(self.folder, frame_name(place)) for place in places]
+            frames = self._as_trained([stored[place] for place in places])
+            views.append(RigView(name, frames, plates, i not in trained))
+        return views
 
     def plate(self, index: int) -> Path | None:
         """The undistorted picture of a frame, for runs made from footage."""
@@ -121,7 +145,9 @@ def restore_model(
     try:
         kind = FootageModel if record.model.lifespan_reach else SceneModel
         model = kind.restore(record.model, tensors, device)
-        if model.corrections and model.corrections.turn.shape[1] != len(record.train):
+        is_by_camera = record.rig and record.model.lifespan_reach
+        count = len({f.camera_id for f in record.train} if is_by_camera else record.train)
+        if model.corrections and model.corrections.turn.shape[1] != count:
             raise ValueError("its corrections are of another number of pictures")
         return model
     except (KeyError, IndexError, RuntimeError, ValueError) as error:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from geodgs.capture.types import CameraMotion, Fingerprints, Frame, Selection
+from geodgs.capture.types import CameraMotion, Fingerprints, Frame, Rig, Selection
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
 from geodgs.geometry.normalisation import Normalisation
@@ -44,6 +44,7 @@ class RunRecord(Document):
     camera_motion: CameraMotion
     distortion: Distortion | None
     depth_prior: str | None = None  # which depth maps were at hand, and how far they counted
+    rig: Rig | None = None
     frames: list[Frame] = Field(min_length=1)  # every frame of the chosen range
     train: list[Frame] = Field(min_length=1)
     test: list[Frame]

@@ -79,8 +79,10 @@ def make_config(
 def _check_for(capture: Capture, config: TrainConfig, asked: set[str]) -> None:
     if not config.lifespan_reach:
         unused, kind = asked & FootageSettings.model_fields.keys(), "Gaussians without lifespans"
-    elif not is_video(capture) or config.rasterizer == "inria":
-        raise GeodgsError("lifespan_reach needs one camera's video, and the default rasterizer")
+    elif not (is_video(capture) or capture.rig) or config.rasterizer == "inria":
+        raise GeodgsError(
+            "lifespan_reach needs one camera's video or a rig, and the default rasterizer"
+        )
     else:
         unused, kind = asked - SHARED_SETTINGS - FootageSettings.model_fields.keys(), "a video"
     if unused:

@@ -62,6 +62,13 @@ def fit(
     model, budget = resumed or (None, 0)
     if isinstance(model, SceneModel):
         return Trainer(model, budget, samples, priors, schedule, config)
+    if config.lifespan_reach and capture.rig:
+        from geodgs.train.rig.start import first_rig_model
+        from geodgs.train.rig.trainer import RigTrainer
+
+        with _seeded(config.seed):
+            model = model or first_rig_model(config, priors, pictures)
+        return RigTrainer(model.to(device), samples, priors, schedule, config)
     if config.lifespan_reach:
         # These need OpenCV, which a dataset does without.
         from geodgs.train.footage.start import first_model

@@ -12,8 +12,8 @@ import torch
 
 from geodgs.capture import Capture, Selection, load_dataset, select_footage, with_depths
 from geodgs.capture.centring import find_normalisation
-from geodgs.capture.footage.load import prepared_footage, store_inputs
 from geodgs.capture.footage.store import find_store
+from geodgs.capture.preparing import Preparation
 from geodgs.capture.types import Fingerprints, SubjectFinder, read_pixels
 from geodgs.errors import GeodgsError
 from geodgs.geometry.normalisation import Normalisation
@@ -109,7 +109,10 @@ class Launch:
             fps=capture.fps,
             camera_motion=capture.camera_motion,
             distortion=capture.distortion,
-            depth_prior=priors.layers.depth_prior if config.lifespan_reach else None,
+            depth_prior=priors.layers.depth_prior
+            if config.lifespan_reach and not capture.rig
+            else None,
+            rig=capture.rig,
             frames=capture.frames,
             train=[image.frame for image in capture.train],
             test=[image.frame for image in capture.test],
@@ -119,13 +122,14 @@ class Launch:
     def _stage_footage(
         self, selection: Selection, fingerprints: Fingerprints, preset: str
     ) -> Capture:
-        folder, finder = self.folder, self._finder(preset)
-        wanted = store_inputs(self.source, selection, fingerprints, finder is not None)
-        if manifest := find_store(folder.path / FOOTAGE_NAME, wanted):  # the old run's will do
+        folder = self.folder
+        wanted = Preparation(self.source, selection, fingerprints, self._finder(preset))
+        if manifest := find_store(
+            folder.path / FOOTAGE_NAME, wanted.inputs
+        ):  # the old run's will do
             folder.drop_staged_footage()
         else:
-            place = folder.staging / FOOTAGE_NAME
-            manifest = prepared_footage(self.source, selection, wanted, place, self.report, finder)
+            manifest = wanted.store(folder.staging / FOOTAGE_NAME, self.report)
         capture = select_footage(manifest.capture(folder.footage_file), selection)
         return with_depths(capture, self.source, selection)
 

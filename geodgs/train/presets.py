@@ -108,6 +108,11 @@ _VIDEO_SIZES: dict[str, Values] = {
 }
 _FEWEST_FRAMES = 30  # a shorter clip gets as many steps, which its static layer needs
 
+_RIG: Values = {"subject_until": 0, "exposure_rate": 1e-3}
+# For each moment, times the root of the number of cameras.
+_RIG_STEPS = {"draft": 7, "standard": 20, "high": 60}
+_FEWEST_MOMENTS = 8
+
 _STILL: Values = {"motion": "none", "window_until": 0}
 _PAPER_WITH_MASKS: Values = {"outline_weight": 0.1}
 
@@ -147,6 +152,14 @@ def for_video(preset: str, asked: Mapping[str, Any], frames: int) -> Values:
     return _VIDEO | _VIDEO_SIZES[preset] | own
 
 
+def for_rig(preset: str, asked: Mapping[str, Any], moments: int, cameras: int) -> Values:
+    values = for_video(preset, asked, moments)
+    if "lifespan_reach" not in values:
+        return values
+    steps = round(_RIG_STEPS[preset] * cameras**0.5) * max(moments, _FEWEST_MOMENTS)
+    return values | _RIG | {"steps": steps, "views_per_encoding": 4 * moments * cameras}
+
+
 def is_video(capture: Capture) -> bool:
     """Whether one camera took the training pictures one after another, moving little between."""
     pairs = pairwise(image.frame for image in capture.train)
@@ -155,7 +168,10 @@ def is_video(capture: Capture) -> bool:
 
 
 def for_capture(preset: str, asked: Mapping[str, Any], capture: Capture) -> Values:
-    if is_video(capture):
+    if capture.rig:
+        cameras = {image.frame.camera_id for image in capture.train}
+        values = for_rig(preset, asked, len(capture.rig.moments), len(cameras))
+    elif is_video(capture):
         values = for_video(preset, asked, len(capture.train))
     else:
         values = for_pictures(preset, asked)

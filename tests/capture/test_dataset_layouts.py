@@ -181,13 +181,6 @@ def test_layouts_are_recognised_by_content(tmp_path):
     assert describe_source(folder)["kind"] == "nerfies"
 
 
-def test_a_rig_of_videos_is_refused_by_name(tmp_path):
-    for name in "cam00.mp4", "cam01.mp4", "poses_bounds.npy":
-        (tmp_path / name).touch()
-    with pytest.raises(GeodgsError, match=r"Neural 3D Video rig.*cam00\.mp4"):
-        describe_source(tmp_path)
-
-
 def walk(folder, poses, points=None):
     names = [f"{i:03d}.png" for i in range(len(poses))]
     write_images(folder, numbered(len(poses)))

@@ -4,6 +4,9 @@ import logging
 from collections import Counter
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
 
 from geodgs.capture.datasets.colmap_files import PARTS, count_images
 from geodgs.capture.datasets.dataset import Dataset, PosedImage, locate
@@ -62,17 +65,31 @@ def _frame_ticks(paths: list[Path], frames: list[int], by_name: list[int]) -> li
     return [ticks[frame] for frame in frames]
 
 
-def read_colmap(folder: Path, fps: float) -> Dataset:
-    counts = {path: count_images(path) for path in find_models(folder.absolute())}
-    path = max(counts, key=counts.__getitem__)
+def _largest_model(folder: Path) -> Path:
+    return max(find_models(folder.absolute()), key=count_images)
+
+
+def model_files(folder: Path) -> list[Path]:
+    model = _largest_model(folder)
+    return [file for part in PARTS if (file := model.with_stem(part)).is_file()]
+
+
+def read_views(folder: Path) -> tuple[Path, list[Any], np.ndarray]:
+    """The largest model's list of images, and what `read_model` finds in it."""
+    path = _largest_model(folder)
     with TemporaryDirectory(prefix="geodgs-") as scratch:
         reader = "geodgs.capture.datasets.colmap_child:read_model"
         rows, cloud = run_in_child(reader, path, folder=Path(scratch))
     if not rows:
         raise GeodgsError(f"{path} lists no images")
     require_within(len(rows), "frames", path)
-    if len(counts) > 1:
+    if len(find_models(folder)) > 1:
         _log.warning("using the largest COLMAP model, %s (%d images)", path.parent, len(rows))
+    return path, rows, cloud
+
+
+def read_colmap(folder: Path, fps: float) -> Dataset:
+    path, rows, cloud = read_views(folder)
     names, lenses, poses, sensors, frames = map(list, zip(*rows, strict=True))
     paths = _pictures(path, names)
     cameras, moments = cameras_and_moments(paths, poses)
@@ -82,6 +99,5 @@ def read_colmap(folder: Path, fps: float) -> Dataset:
         cameras, ticks = list(map(str, sensors)), _frame_ticks(paths, frames, ticks)
     times = [tick / fps for tick in ticks]
     images = list(map(PosedImage, paths, lenses, poses, times, cameras))
-    files = [file for part in PARTS if (file := path.with_stem(part)).is_file()]
     points = (cloud[:, :3], cloud[:, 3:] / 255) if len(cloud) else (None, None)
-    return Dataset(images, [], files, fps, None, *points)
+    return Dataset(images, [], model_files(folder), fps, None, *points)

@@ -46,6 +46,10 @@ class Dataset:
         return list(dict.fromkeys([*self.train, *(self.timeline or []), *self.test]))
 
     @property
+    def all_files(self) -> list[Path]:
+        return self.files + [i.path for i in self.train + self.test if i.path.is_file()]
+
+    @property
     def moments(self) -> list[PosedImage]:
         """Where several cameras share a moment, the first that is trained on stands for it."""
         images = self.timeline or self.train

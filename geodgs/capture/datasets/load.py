@@ -1,6 +1,7 @@
 """From a `Dataset` to a `Capture`: upright pinhole pictures, their masks, and the kind of shot."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from os.path import commonpath
@@ -16,26 +17,23 @@ from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
 from geodgs.io.fingerprint import fingerprint
 from geodgs.io.frame_range import select_frames
-from geodgs.io.images import image_size, quarter_turns, read_rgba
+from geodgs.io.images import fits_shape, image_size, quarter_turns, read_rgba
 
 _QUARTER_TURN = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 _VIDEO_TURN_DEGREES = 6  # between neighbouring frames, at most
 _log = logging.getLogger(__name__)
 
 
-def _upright(image: PosedImage) -> tuple[Distortion, np.ndarray]:
+def upright(image: PosedImage) -> tuple[Distortion, np.ndarray]:
     """The lens and pose for the picture as it is read: upright, and at the file's size."""
     lens, pose = image.lens, image.camera_to_world
     size, turns = image_size(image.path), quarter_turns(image.path)
 
-    def fits(width: int, height: int) -> bool:
-        return abs(width * size[1] / (height * size[0]) - 1) < 0.01 + 1.5 / min(size)
-
     # Calibration tools ignore the EXIF orientation, so their cameras must turn with the picture.
-    if turns == 2 or (turns and fits(lens.height, lens.width)):
+    if turns == 2 or (turns and fits_shape(lens.height, lens.width, size)):
         for _ in range(turns):
             lens, pose = lens.turned(), pose @ _QUARTER_TURN
-    if not fits(lens.width, lens.height):
+    if not fits_shape(lens.width, lens.height, size):
         raise GeodgsError(
             f"the image {image.path} is {size[0]}x{size[1]}, but its camera is for "
             f"{lens.width}x{lens.height}"
@@ -47,14 +45,18 @@ def _undistorted(lens: Distortion, decode: Decoder, width: int, height: int) -> 
     return lens.undistort(decode(width, height))
 
 
+def turns_like_a_video(forwards: Sequence[np.ndarray]) -> bool:
+    """Whether a camera's axis turns little from each picture to the next."""
+    cosines = (np.array(forwards[1:]).reshape(-1, 3) * np.array(forwards)[:-1]).sum(1)
+    return not len(cosines) or bool(np.median(cosines) > np.cos(np.radians(_VIDEO_TURN_DEGREES)))
+
+
 def _is_one_cameras_video(frames: list[Frame]) -> bool:
     cameras = {(frame.camera_id, frame.camera.width, frame.camera.height) for frame in frames}
     if len(frames) < 3 or len(cameras) > 1 or (np.diff([f.time for f in frames]) <= 0).any():
         return False
     # Ids and times cannot tell the rest: D-NeRF's one camera jumps to a new place for each frame.
-    forwards = np.array([frame.camera.forward for frame in frames])
-    cosines = (forwards[1:] * forwards[:-1]).sum(1)
-    return bool(np.median(cosines) > np.cos(np.radians(_VIDEO_TURN_DEGREES)))
+    return turns_like_a_video([frame.camera.forward for frame in frames])
 
 
 def _mask_paths(
@@ -106,7 +108,7 @@ def to_capture(dataset: Dataset, selection: Selection) -> Capture:
         for index, image in enumerate(images):
             if image in loaded:
                 continue
-            lens, pose = _upright(image)
+            lens, pose = upright(image)
             lenses.add(lens)
             camera, camera_id = lens.pinhole(pose), ids[image.camera]
             loaded[image] = FrameImage(

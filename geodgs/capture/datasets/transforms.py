@@ -3,6 +3,8 @@
 import logging
 import math
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -70,8 +72,8 @@ def _with_suffix(name: str) -> str:
     return name if Path(name).suffix.lower() in IMAGE_SUFFIXES else f"{name}.png"
 
 
-def _lens(lens: _Lens, image: Path, origin: Path) -> Distortion:
-    width, height = (lens.w, lens.h) if lens.w and lens.h else image_size(image)
+def _lens(lens: _Lens, size: Callable[[], tuple[int, int]], origin: Path) -> Distortion:
+    width, height = (lens.w, lens.h) if lens.w and lens.h else size()
     fx = lens.fl_x or (lens.camera_angle_x and width / 2 / math.tan(lens.camera_angle_x / 2))
     fy = lens.fl_y or (lens.camera_angle_y and height / 2 / math.tan(lens.camera_angle_y / 2))
     if not fx:
@@ -125,9 +127,10 @@ def _images(path: Path, file: _Transforms, training: _Transforms, fps: float) ->
     poses = [entry.transform_matrix @ _OPENGL_TO_OPENCV for entry in file.frames]
     cameras, moments = cameras_and_moments(paths, poses)
     times = _stated_times(path, file, training, fps) or [t / fps for t in ticks_by_name(moments)]
+    sized_like = [picture if picture.is_file() else (present or paths)[0] for picture in paths]
     lenses = [
-        _lens(_own_lens(entry, file), picture if picture.is_file() else (present or paths)[0], path)
-        for entry, picture in zip(file.frames, paths, strict=True)
+        _lens(_own_lens(entry, file), partial(image_size, picture), path)
+        for entry, picture in zip(file.frames, sized_like, strict=True)
     ]
     return list(map(PosedImage, paths, lenses, poses, times, cameras))
 
@@ -153,7 +156,8 @@ def is_split_file(path: Path) -> bool:
     return path.name.lower().endswith(("_train.json", "_test.json"))
 
 
-def read_transforms(path: Path, fps: float) -> Dataset:
+def _read_files(path: Path) -> tuple[list[Path], list[_Transforms]]:
+    """The file, and that of its test split if it has one."""
     paths = [path]
     test_file = path.with_name(re.sub(r"(?i)_train(?=\.json$)", "_test", path.name))
     if test_file != path and test_file.exists():
@@ -161,13 +165,32 @@ def read_transforms(path: Path, fps: float) -> Dataset:
     files = [validate(_Transforms, read_json(each), each) for each in paths]
     for each, file in zip(paths, files, strict=True):
         require_within(len(file.frames), "frames", each)
+    return paths, files
+
+
+def read_poses(
+    path: Path, size_of: Callable[[str], tuple[int, int]]
+) -> list[tuple[str, Distortion, np.ndarray, bool]]:
+    """Each entry's name, lens and pose, and whether it is held out. No picture need exist."""
+    entries = []
+    for each, file in zip(*_read_files(path), strict=True):
+        tested = file.test_filenames or file.val_filenames or []
+        for entry in file.frames:
+            lens = _lens(_own_lens(entry, file), partial(size_of, name := entry.file_path), each)
+            pose = entry.transform_matrix @ _OPENGL_TO_OPENCV
+            entries.append((name, lens, pose, each != path or name in tested))
+    return entries
+
+
+def read_transforms(path: Path, fps: float) -> Dataset:
+    paths, files = _read_files(path)
     main = files[0]
     if not main.frames:
         raise GeodgsError(f"{path} lists no frames")
     fps = main.fps or fps
     images, *others = (_images(p, f, main, fps) for p, f in zip(paths, files, strict=True))
     if others and not others[0]:
-        _log.warning("%s has no pictures, so there is no test split", test_file)
+        _log.warning("%s has no pictures, so there is no test split", paths[1])
 
     def named(names: list[str] | None) -> list[PosedImage]:
         wanted = set(locate(path.parent, [_with_suffix(name) for name in names or []]))

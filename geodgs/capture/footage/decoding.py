@@ -26,6 +26,14 @@ _DISK_SAMPLE = 20  # frames, whose size foretells the store's
 Masks = Mapping[int, Callable[[], np.ndarray]]  # by a frame's place in the store
 
 
+def require_room(folder: Path, count: int, done: int) -> None:
+    """For `count` frames, of which the folder holds `done`."""
+    taken = sum(entry.stat().st_size for entry in folder.glob("[!.]*"))
+    if (size := taken * (count - done) / done) > shutil.disk_usage(folder).free:
+        need = f"the clip's {count} frames need about {size / 1e9:.1f} GB of free disk"
+        raise OSError(errno.ENOSPC, f"{need}; or use --max-size or --frames", str(folder))
+
+
 @dataclass(frozen=True)
 class Decoding:
     """Leaves its files in `folder`. Frames that are already there are not decoded again."""
@@ -55,13 +63,7 @@ class Decoding:
                 self.views.store(index, resized(rgba, self.views.size), None)
             write_png(self.folder / frame_name(index), resized(rgba, self.size))
             if done == _DISK_SAMPLE:
-                self._require_room(len(due) - done, self.count - len(due) + done)
-
-    def _require_room(self, due: int, done: int) -> None:
-        taken = sum(path.stat().st_size for path in self.folder.iterdir())
-        if (size := taken * due / done) > shutil.disk_usage(self.folder).free:
-            need = f"the clip's {self.count} frames need about {size / 1e9:.1f} GB of free disk"
-            raise OSError(errno.ENOSPC, f"{need}; or use --max-size or --frames", str(self.folder))
+                require_room(self.folder, self.count, self.count - len(due) + done)
 
     def found_masks(self, find_subject: SubjectFinder) -> Masks:
         frames = LazyArrays(

@@ -63,7 +63,7 @@ def _choose_range(clip: Clip, text: str | None, cameras: Cameras | None) -> rang
     return chosen
 
 
-def _thinned(chosen: range) -> list[int]:
+def thinned(chosen: range) -> list[int]:
     if len(chosen) <= DEFAULT_MAX_FRAMES:
         return list(chosen)
     step = -(-len(chosen) // DEFAULT_MAX_FRAMES)
@@ -76,7 +76,7 @@ def _thinned(chosen: range) -> list[int]:
     return [*chosen[:-1:step], chosen[-1]]  # or the motion would stop before the clip does
 
 
-def _choose_size(clip: Clip, max_size: int | None) -> tuple[int, int]:
+def choose_size(clip: Clip, max_size: int | None) -> tuple[int, int]:
     size = fit_within(clip.size, max_size or DEFAULT_MAX_SIZE)
     if size != clip.size and max_size is None:
         _log.warning("shrinking %dx%d to %dx%d: --max-size sets another size", *clip.size, *size)
@@ -129,13 +129,26 @@ def _undistort(manifest: StoreManifest, decoded: Path, ready: Path, report: Repo
     manifest.write(ready / MANIFEST)
 
 
-def _install(ready: Path, folder: Path) -> None:
+def install(ready: Path, folder: Path) -> None:
     """Replaces the store in `folder` with the one that is ready, if there is one."""
     if (ready / MANIFEST).exists():
         if (folder / MANIFEST).exists():
             remove_store(folder, StoreManifest.read(folder / MANIFEST))
         move_store(ready, folder)
         shutil.rmtree(ready.parent)
+
+
+def work_folder(folder: Path, inputs: Inputs) -> Path:
+    """Where a store is made. What an earlier attempt left is kept if it had these inputs."""
+    # Beside the frames, since the system's temporary folder may be held in memory.
+    scratch = refuse_link(refuse_link(folder) / _WORK_NAME)
+    install(scratch / READY_NAME, folder)
+    cache = StageCache(scratch)
+    if not find_store(folder, inputs) and cache.read("inputs", inputs) is None:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        cache.write({}, "inputs", inputs)
+    return scratch
 
 
 def prepare(
@@ -150,26 +163,21 @@ def prepare(
     cameras = Cameras.read(Path(selection.cameras)) if selection.cameras else None
     chosen = _choose_range(clip, selection.frames, cameras)
     indices = range(chosen.start, chosen.stop)
-    trained = list(chosen) if has_step(selection.frames) else _thinned(chosen)
+    trained = list(chosen) if has_step(selection.frames) else thinned(chosen)
     used = [index - indices[0] for index in trained]
     solved = cameras and given_solve(cameras, clip, indices, trained, selection)
 
-    # Beside the frames, since the system's temporary folder may be held in memory.
-    scratch = refuse_link(refuse_link(folder) / _WORK_NAME)
-    cache, ready = StageCache(scratch), scratch / READY_NAME
-    views = GreyFrames(scratch, len(indices), fit_within(clip.size, _SOLVE_SIZE))
-    size = _choose_size(clip, selection.max_size)
-    decoding = Decoding(scratch, len(indices), size, None if solved else views, report)
+    solve_size, size = fit_within(clip.size, _SOLVE_SIZE), choose_size(clip, selection.max_size)
     given: Masks = {}
     if selection.masks:
-        given = _given_masks(Path(selection.masks), clip, indices, trained, decoding.largest_size)
-    _install(ready, folder)
+        largest = size if solved else max(size, solve_size)
+        given = _given_masks(Path(selection.masks), clip, indices, trained, largest)
+    scratch = work_folder(folder, inputs)
     if manifest := find_store(folder, inputs):  # it was cut short only while it was moved
         return manifest
-    if cache.read("inputs", inputs) is None:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
-        cache.write({}, "inputs", inputs)
+    cache, ready = StageCache(scratch), scratch / READY_NAME
+    views = GreyFrames(scratch, len(indices), solve_size)
+    decoding = Decoding(scratch, len(indices), size, None if solved else views, report)
 
     def store_masks() -> dict[str, bool]:
         if masks := given or (decoding.found_masks(find_subject) if find_subject else {}):
@@ -198,5 +206,5 @@ def prepare(
         points=[] if solved.points is None else solved.points.tolist(),
     )
     _undistort(manifest, scratch, ready, report)
-    _install(ready, folder)
+    install(ready, folder)
     return manifest

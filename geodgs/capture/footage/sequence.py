@@ -9,12 +9,14 @@ import numpy as np
 from geodgs.capture.footage.clip import DEFAULT_FPS, Clip, ticks_by_name
 from geodgs.capture.footage.series import choose_series
 from geodgs.errors import GeodgsError
-from geodgs.io.images import image_size, read_rgba
+from geodgs.io.images import image_size, list_images, read_rgba
 
 _log = logging.getLogger(__name__)
 
 
 def open_images(folder: Path, fps: float | None = None) -> Clip:
+    if not list_images(folder):
+        raise GeodgsError(f"{folder} has no pictures: give one camera's video, or its frames")
     paths = choose_series(folder)
     size = image_size(paths[0])
     for path in paths[1:]:

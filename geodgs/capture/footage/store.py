@@ -1,7 +1,7 @@
 """The footage store: a folder of prepared frames, masks and cameras, which outlives the source."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from geodgs.capture.types import CameraMotion, Capture, Fingerprints, Frame, FrameImage
+from geodgs.capture.types import CameraMotion, Capture, Fingerprints, Frame, FrameImage, Rig
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
 from geodgs.io.files import Document, Record, refuse_link
@@ -33,6 +33,11 @@ class Inputs(Record):
     finds_subject: bool
 
 
+class RigManifest(Record):
+    names: list[str]  # by `camera_id`
+    tested: list[NonNegativeInt]  # which of the frames the source's own split holds out
+
+
 class StoreManifest(Document):
     """footage.json. It arrives last, so a store that has one is complete."""
 
@@ -50,6 +55,7 @@ class StoreManifest(Document):
     used: list[NonNegativeInt]  # which of `frames` are trained on or held out; they have the masks
     masks: MaskOrigin | None
     points: list[tuple[float, float, float]]
+    rig: RigManifest | None = None  # `frames` then has each camera's in turn
 
     @model_validator(mode="after")
     def _uses_its_own_frames(self) -> Self:
@@ -71,14 +77,18 @@ class StoreManifest(Document):
         def mask(index: int, width: int, height: int) -> np.ndarray:
             return resized(read_stored(locate(mask_name(index))), (width, height))
 
-        images = [
-            FrameImage(self.frames[i], partial(pixels, i), partial(mask, i) if self.masks else None)
-            for i in self.used
-        ]
+        def images(places: Iterable[int]) -> list[FrameImage]:
+            return [
+                FrameImage(self.frames[i], partial(pixels, i), self.masks and partial(mask, i))
+                for i in sorted(places, key=lambda i: (self.frames[i].time, i))
+            ]
+
+        tested = set(self.rig.tested if self.rig else ()).intersection(self.used)
+        moments = [self.frames[i].time for i in self.used if not self.frames[i].camera_id]
         return Capture(
-            self.frames,
-            images,
-            [],
+            [frame for frame in self.frames if not frame.camera_id],
+            images(set(self.used) - tested),
+            images(tested),
             self.fps,
             points=np.array(self.points) if self.points else None,
             camera_motion=self.camera_motion,
@@ -86,6 +96,7 @@ class StoreManifest(Document):
             is_sequence=self.is_sequence,
             distortion=self.distortion,
             solve_error=self.error_px,
+            rig=Rig(names=self.rig.names, moments=moments) if self.rig else None,
             origin=partial(repr, self.inputs),
         )
 

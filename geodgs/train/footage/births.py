@@ -17,10 +17,60 @@ from geodgs.progress import Reporter
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage import seeds
 
-_PHASE_STEP = 0.382  # the golden section: each cohort's seeds fall between the last few's
+PHASE_STEP = 0.382  # the golden section: each cohort's seeds fall between the last few's
 _DEPTH_CHANGE = 1.08  # in a frame, at most: a track that slips off an edge must not fly away
 _DEPTH_VOXELS = 0.3  # voxels are longer in depth, since a picture shows one surface
-_SEEDS_TO_A_NODE = 5
+SEEDS_TO_A_NODE = 5
+
+
+def cohort_share(frame: int, count: int, reach: int) -> float:
+    """Of the Gaussians that should be alive at one of `count` frames."""
+    return min((2 if frame in (0, count - 1) else 1) / (1.1 * reach), 1)
+
+
+def cohort_of(
+    config: TrainConfig,
+    frame: int,
+    table: np.ndarray,
+    paths: np.ndarray,
+    places: np.ndarray,
+    pixel_size: np.ndarray,
+    voxel_size: np.ndarray,
+    life_middle: np.ndarray | float = 0,
+) -> Arrays:
+    """Seeds with their nodes. `paths` are (2 * reach + 1, N, 3), and `places` are in voxels."""
+    reach, count = config.lifespan_reach, len(places)
+    life = np.broadcast_arrays(np.zeros(count), 0, 0, life_middle, np.log(reach / 2))
+    cells = np.floor(places - np.median(places, axis=0)).clip(-GRID_REACH, GRID_REACH)
+    coords, node = np.unique(cells.astype(np.int32), axis=0, return_inverse=True)
+
+    def means(rows: np.ndarray) -> np.ndarray:
+        return np.array([np.bincount(node, row) for row in rows]) / np.bincount(node)
+
+    centres, ranks = means(paths[reach].T), range(1, config.nodes_per_gaussian + 1)
+    nearest = KDTree(centres.T).query(paths[reach], ranks)[1]
+    floats = {
+        "table": np.vstack([table, *life]),
+        "pixel_size": pixel_size[None],
+        "centres": centres,
+        "voxel_size": means(voxel_size[None]),
+        "knots": np.dstack([means(p.T) - centres for p in paths]).reshape(3, -1),
+    }
+    return {name: rows.astype(np.float32) for name, rows in floats.items()} | {
+        "binding": nearest.T.clip(max=len(coords) - 1),
+        "born": np.full(count, frame),
+        "coords": coords.T,
+        "node_born": np.full(len(coords), frame),
+    }
+
+
+def all_cohorts(count: int, cohort: Callable[[int], Arrays], report: Reporter) -> Arrays:
+    """Every frame's, as `Cohorts` takes them. Empty if no Gaussian is born."""
+    cohorts, first = [*filter(None, each_frame("seed", count, cohort, report))], 0
+    for each in cohorts:
+        each["binding"] += first
+        first += len(each["node_born"])
+    return {k: np.concatenate([c[k] for c in cohorts], -1) for k in (cohorts or [{}])[0]}
 
 
 @dataclass(frozen=True)
@@ -51,9 +101,8 @@ class Births:
     def cohort(self, frame: int, density: np.ndarray, widest: Grid | None = None) -> Arrays:
         """Its share of the Gaussians that should be alive at a frame, `density` to a pixel."""
         camera, reach = self.cameras[frame], self.config.lifespan_reach
-        width = reach / 2
-        share = (2 if frame in (0, len(self.cameras) - 1) else 1) / (2.2 * width)
-        xy = seeds.scatter(density * min(share, 1), frame * _PHASE_STEP)
+        share = cohort_share(frame, len(self.cameras), reach)
+        xy = seeds.scatter(density * share, frame * PHASE_STEP)
         depth = self.layer.depths[frame].at(xy)
         xy, depth = xy[np.isfinite(depth)], depth[np.isfinite(depth)]
         if not len(xy):
@@ -66,32 +115,12 @@ class Births:
         table = seeds.spheres(camera, rgb, xy, depth * factors, sigma, self.opacity_logit)
         # Life leans to the side on which the track holds.
         middle = 0.25 * np.sign(np.array(tracks.frames) - frame) @ tracks.seen
-        life = np.broadcast_arrays(0, 0, 0, middle, np.log(width))
 
         # The grid lies in the camera's frustum, so that far things get as many nodes as near ones.
-        voxel = np.sqrt(_SEEDS_TO_A_NODE * self.pixels_each / min(share, 1))
+        voxel = np.sqrt(SEEDS_TO_A_NODE * self.pixels_each / share)
         places = np.c_[xy, _DEPTH_VOXELS * camera.fx * np.log(depth)] / voxel
-        cells = np.floor(places - np.median(places, axis=0)).clip(-GRID_REACH, GRID_REACH)
-        coords, node = np.unique(cells.astype(np.int32), axis=0, return_inverse=True)
-
-        def means(rows: np.ndarray) -> np.ndarray:
-            return np.array([np.bincount(node, row) for row in rows]) / np.bincount(node)
-
-        centres, ranks = means(paths[reach].T), range(1, self.config.nodes_per_gaussian + 1)
-        nearest = KDTree(centres.T).query(paths[reach], ranks)[1]
-        floats = {
-            "table": np.vstack([table, *life]),
-            "pixel_size": depth[None] / camera.fx,
-            "centres": centres,
-            "voxel_size": means(depth[None]) * voxel / camera.fx,
-            "knots": np.dstack([means(p.T) - centres for p in paths]).reshape(3, -1),
-        }
-        return {name: rows.astype(np.float32) for name, rows in floats.items()} | {
-            "binding": nearest.T.clip(max=len(coords) - 1),
-            "born": np.full(len(xy), frame),
-            "coords": coords.T,
-            "node_born": np.full(len(coords), frame),
-        }
+        sizes = depth / camera.fx, depth * voxel / camera.fx
+        return cohort_of(self.config, frame, table, paths, places, *sizes, middle)
 
     def in_mask(self, frame: int, mask: np.ndarray) -> Arrays:
         if not (inside := mask > 127).any():
@@ -109,9 +138,4 @@ class Births:
         return self.cohort(frame, density.astype(np.float32))
 
     def all(self, cohort: Callable[[int], Arrays], report: Reporter) -> Arrays:
-        """Every frame's, as `Cohorts` takes them. Empty if no Gaussian is born."""
-        cohorts, first = [*filter(None, each_frame("seed", len(self.cameras), cohort, report))], 0
-        for each in cohorts:
-            each["binding"] += first
-            first += len(each["node_born"])
-        return {k: np.concatenate([c[k] for c in cohorts], -1) for k in (cohorts or [{}])[0]}
+        return all_cohorts(len(self.cameras), cohort, report)

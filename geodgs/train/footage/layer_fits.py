@@ -50,13 +50,13 @@ class LayerFit:
     def __init__(self, layer: Cohorts | Static, config: TrainConfig, adam: SparseAdam) -> None:
         self.layer, self.config, self.adams = layer, config, {"table": adam}
 
-    def columns(self, frame: int) -> slice:
+    def columns(self, frame: float) -> slice:
         raise NotImplementedError
 
-    def _parts(self, frame: int, t: Tensor) -> Parts:
+    def _parts(self, frame: float, t: Tensor) -> Parts:
         raise NotImplementedError
 
-    def parts(self, frame: int, t: Tensor) -> Parts | None:
+    def parts(self, frame: float, t: Tensor) -> Parts | None:
         """None if the frame shows none of the layer."""
         if (columns := self.columns(frame)).start == columns.stop:
             return None
@@ -107,10 +107,10 @@ class StaticFit(LayerFit):
                     min(seen[-1] + slack, layer.table.shape[1]),
                 )
 
-    def columns(self, frame: int) -> slice:
-        return slice(*self._spans[frame].tolist())
+    def columns(self, frame: float) -> slice:
+        return slice(*self._spans[int(frame)].tolist())
 
-    def _parts(self, frame: int, t: Tensor) -> Parts:
+    def _parts(self, frame: float, t: Tensor) -> Parts:
         return self.adams["table"].take(self.columns(frame)).split(self.layer.sizes)
 
     def keep_in_range(self) -> None:
@@ -131,16 +131,19 @@ class CohortFit(LayerFit):
         units = layer.voxel_size.repeat_interleave(2 * layer.reach + 1, 1)
         self.adams["knots"] = SparseAdam(layer.knots, [_KNOT_RATE] * 3, units, range(3))
 
-    def columns(self, frame: int) -> slice:
+    def columns(self, frame: float) -> slice:
         return self.layer.alive(frame).gaussians
 
     def _features(self, nodes: slice) -> Tensor | None:
         return None
 
-    def _parts(self, frame: int, t: Tensor) -> Parts:
+    def _parts(self, frame: float, t: Tensor) -> Parts:
         layer, alive = self.layer, self.layer.alive(frame)
         table = self.adams["table"].take(alive.gaussians)
-        knots = self.adams["knots"].take(layer.knot_columns(alive.nodes, frame))
+        knots = self.adams["knots"].take(layer.knot_columns(alive.nodes, near := round(frame)))
+        if ahead := frame - near:  # a rig's picture between two moments trains the nearer knot
+            back, on = (layer.knots[:, layer.knot_columns(alive.nodes, near + k)] for k in (-1, 1))
+            knots = (1 - ahead**2) * knots + ahead / 2 * ((ahead - 1) * back + (ahead + 1) * on)
         return layer.deform(alive, frame, t, table, knots, self._features(alive.nodes))
 
     def keep_in_range(self) -> None:

@@ -92,10 +92,11 @@ def static_seeds(
     pixels_each: float,
     rng: np.random.Generator,
     report: Reporter,
+    stride: int = _FRAME_STRIDE,
 ) -> Arrays:
     """Each frame adds what the earlier ones leave too sparse, so they are in order of frame."""
     tables, frames, points = [], [], np.zeros((0, 3), np.float32)
-    chosen = sorted({*range(0, len(cameras), _FRAME_STRIDE), len(cameras) - 1})
+    chosen = sorted({*range(0, len(cameras), stride), len(cameras) - 1})
     # What the subject hides in every frame comes last, and is filled from around it.
     turns = [(False, i) for i in chosen] + [(True, i) for i in chosen[::2] if layers.subject]
     for done, (is_hidden, frame) in enumerate(turns):

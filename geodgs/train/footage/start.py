@@ -55,14 +55,20 @@ def in_front_of(
 
 
 def first_model(config: TrainConfig, priors: Priors, pictures: PictureStore) -> FootageModel:
-    model, layers = FootageModel(config), priors.layers
+    layers, subject = priors.layers, {}
     rng, frames = np.random.default_rng(config.seed), (priors.cameras, pictures.pixels)
     still = static_seeds(*frames, layers, config.background_pixels, rng, priors.report)
     if layers.subject and config.motion != "none":
         layer = in_front_of(still["table"][:3].T, layers.subject, priors.cameras, layers.masks)
         births = Births(config, *frames, layer, config.subject_pixels, _SUBJECT_LOGIT)
-        if subject := births.all(lambda i: births.in_mask(i, layers.masks[i]), priors.report):
-            model.add_layer("subject", _tensors(subject))
+        subject = births.all(lambda i: births.in_mask(i, layers.masks[i]), priors.report)
+    return model_of(config, subject, still)
+
+
+def model_of(config: TrainConfig, subject: Arrays, still: Arrays) -> FootageModel:
+    model = FootageModel(config)
+    if subject:
+        model.add_layer("subject", _tensors(subject))
     still["table"] = np.pad(still["table"], ((0, harmonic_rows(config)), (0, 0)))
     model.add_layer("static", _tensors(still))
     if not len(model):

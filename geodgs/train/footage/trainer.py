@@ -55,6 +55,7 @@ class FootageTrainer:
         self._backgrounds = model.layers["static"].table.new_tensor(schedule.backgrounds)
         self._whole_from = schedule.step_at(config.subject_until) if "subject" in self.fits else 0
         self._corrections = CorrectionFit(model.corrections, config)
+        self.in_range_every = len(samples.cameras)  # steps
 
     def _fit_of(self, name: str) -> LayerFit:
         layer = self.model.layers[name]
@@ -65,6 +66,12 @@ class FootageTrainer:
         if hasattr(layer, "refit"):
             fit.start_refit()
         return fit
+
+    def _frame_of(self, sample: Sample, layer: str) -> float:
+        return sample.index
+
+    def _corrected(self, sample: Sample) -> tuple[View, Tensor]:
+        return self._corrections.of(sample)
 
     @property
     def model_config(self) -> ModelConfig:
@@ -91,7 +98,7 @@ class FootageTrainer:
             fit.step(share)
         self._corrections.step(share)
         self.steps_done = done = step + 1
-        if done % len(self.samples.cameras) == 0 or done == config.steps:
+        if done % self.in_range_every == 0 or done == config.steps:
             for fit in self.fits.values() if done <= config.steps else ():
                 fit.keep_in_range()
         is_due = done < config.steps and schedule.ends_group(done)
@@ -105,7 +112,11 @@ class FootageTrainer:
 
     def _splats(self, sample: Sample, names: Sequence[str]) -> tuple[Splats | None, int]:
         """And how many of them are the subject's."""
-        parts = {n: self.fits[n].parts(sample.index, sample.t) for n in names if n in self.fits}
+        parts = {
+            n: self.fits[n].parts(self._frame_of(sample, n), sample.t)
+            for n in names
+            if n in self.fits
+        }
         shown = {name: own for name, own in parts.items() if own is not None}
         subject = shown["subject"][0].shape[1] if "subject" in shown else 0
         return joined([*shown.values()]) if shown else None, subject
@@ -123,7 +134,7 @@ class FootageTrainer:
         channels = [] if is_alone else extra_channels(state)
         extra = channels[step % len(channels)] if channels else None
         with torch.set_grad_enabled(phase.is_first and not is_alone):
-            view, gain = self._corrections.of(sample)
+            view, gain = self._corrected(sample)
         rendering = rasterize(
             splats,
             view,
@@ -164,7 +175,7 @@ class FootageTrainer:
         @torch.no_grad()
         def draw(frame: int) -> tuple[Tensor, Tensor]:
             sample = self.samples.sample(frame)
-            view, gain = self._corrections.of(sample)
+            view, gain = self._corrected(sample)
             if (rendering := self._draw(sample, view, self.config.appearance)) is None:
                 return sample.rgba[3], 0 * sample.rgba[3]
             rgba = rendering.rgba

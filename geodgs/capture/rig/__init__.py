@@ -1,0 +1,1 @@
+"""Several cameras that filmed one event."""

@@ -1,0 +1,1 @@
+"""A rig trains as a video does, from seeds that all of its views agree on."""
