@@ -13,7 +13,7 @@ _PICTURE_PIXELS, _SUBJECT_PIXELS = 110_000, 130_000  # at most, for measuring
 _SMALLEST = 32  # px a side, for DIS
 _MARGIN = 16
 _EASY_SHIFT = 8  # px. DIS needs no guess for less, and warping would blur the picture
-_MATCHED_CELLS = 1200  # on the subject
+_MATCHED_CELLS = 700  # on the subject
 _LAB_WEIGHTS = np.float32([0.7, 1.5, 1.5])  # type: ignore[arg-type]
 
 
@@ -105,7 +105,7 @@ def _first_guesses(pictures: list[np.ndarray], masks: list[np.ndarray]) -> list[
     for a, b in features, features[::-1]:
         inside = a[..., -1] > 12
         cells = filled(match(a, b, inside), inside) * np.float32(size / coarse)
-        guesses.append(cv2.GaussianBlur(resized(cells, tuple(size)), (0, 0), 1 / shrink))
+        guesses.append(cv2.GaussianBlur(resized(cells, tuple(size)), (0, 0), 0.4 / shrink))
     return guesses
 
 
@@ -142,7 +142,7 @@ def subject_flow(*frames: tuple[np.ndarray, np.ndarray]) -> Arrays:
     flows = [_refined(guess, greys[i], greys[1 - i], 3, 2) for i, guess in guesses]
     values = []
     for i, flow in enumerate(flows):
-        sure = _returns(flow, flows[1 - i], 1.5) & (masks[i] > 0.5)
+        sure = _returns(flow, flows[1 - i], 3) & (masks[i] > 0.5)
         sure &= _warped(masks[1 - i], flow) > 0.3
         values.append(np.dstack([filled(flow, sure), sure]))
     return {"values": np.float16(values), "corners": corners, "step": size / small}  # type: ignore[arg-type,dict-item]

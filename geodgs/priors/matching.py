@@ -8,7 +8,7 @@ import geodgs.kernels.cpu.caching  # noqa: F401
 _REACH = 16  # px, to each side
 _SIDE = 2 * _REACH + 1
 _MOST_COST = np.float32(30)  # for one channel of one pixel
-_SLOPE, _JUMP = np.float32(40), np.float32(600)  # for neighbours' flows: each px apart, and at most
+_SLOPE, _JUMP = np.float32(20), np.float32(300)  # for neighbours' flows: each px apart, and at most
 _kernel = njit(cache=True, fastmath=True, nogil=True)
 
 

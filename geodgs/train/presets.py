@@ -96,15 +96,16 @@ _VIDEO: Values = {
     "attribute_decay": 0.1,
 }
 
-_FINE_VIDEO: Values = {"ssim_weight": 0.2, "others_from": 0.5, "others_above": 0.03}
+_FINE_VIDEO: Values = {"squared_weight": 15, "others_from": 0.5, "others_above": 0.02}
 
 # Here the steps are for each frame.
 _VIDEO_SIZES: dict[str, Values] = {
     "draft": {"steps": 18},
     "standard": _FINE_VIDEO
-    | {"steps": 48, "subject_pixels": 5, "background_pixels": 7, "others_pixels": 9},
+    | {"steps": 32, "subject_pixels": 5, "background_pixels": 5, "others_pixels": 7},
     "high": _FINE_VIDEO
-    | {"steps": 150, "subject_pixels": 4, "background_pixels": 4, "others_pixels": 6},
+    | {"steps": 120, "subject_pixels": 4, "background_pixels": 4, "others_pixels": 6}
+    | {"ssim_weight": 0.2},
 }
 _FEWEST_FRAMES = 30  # a shorter clip gets as many steps, which its static layer needs
 
