@@ -21,6 +21,7 @@ class Preparation:
     selection: Selection
     fingerprints: Fingerprints
     find_subject: SubjectFinder | None
+    is_thorough: bool = False
 
     @cached_property
     def _rig(self) -> Layout | None:
@@ -43,6 +44,7 @@ class Preparation:
             fingerprints=self.fingerprints.replace(depths=None),
             file_names=digest(names),
             finds_subject=bool(self.find_subject) and not masks,
+            is_thorough=self.is_thorough and bool(self.find_subject) and not masks,
             **self.selection.model_dump(include={"frames", "max_size", "fps", "camera_motion"}),
         )
 

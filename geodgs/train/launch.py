@@ -54,7 +54,7 @@ class Launch:
             from geodgs.priors.masks import find_subject  # it loads OpenCV
 
             return find_subject(
-                frames, cache, report, device=self.device, thorough=preset != "draft"
+                frames, cache, report, device=self.device, thorough=_is_thorough(preset)
             )
 
         return None if preset == "paper" else find
@@ -122,11 +122,10 @@ class Launch:
     def _stage_footage(
         self, selection: Selection, fingerprints: Fingerprints, preset: str
     ) -> Capture:
-        folder = self.folder
-        wanted = Preparation(self.source, selection, fingerprints, self._finder(preset))
-        if manifest := find_store(
-            folder.path / FOOTAGE_NAME, wanted.inputs
-        ):  # the old run's will do
+        folder, search = self.folder, (self._finder(preset), _is_thorough(preset))
+        wanted = Preparation(self.source, selection, fingerprints, *search)
+        # The old run's will do, if it is of the same inputs.
+        if manifest := find_store(folder.path / FOOTAGE_NAME, wanted.inputs):
             folder.drop_staged_footage()
         else:
             manifest = wanted.store(folder.staging / FOOTAGE_NAME, self.report)
@@ -178,6 +177,10 @@ class Launch:
             raise GeodgsError(f"{path / MODEL_NAME} cannot be resumed: {error}") from error
         _log.info("%d of %d steps are done", checkpoint.steps_done, record.total_steps)
         return trainer, losses
+
+
+def _is_thorough(preset: str) -> bool:
+    return preset != "draft"
 
 
 def _changed_option(own: Mapping[str, Any], asked: Mapping[str, Any]) -> str:

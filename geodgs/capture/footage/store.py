@@ -31,6 +31,7 @@ class Inputs(Record):
     fps: float | None
     camera_motion: str
     finds_subject: bool
+    is_thorough: bool = False  # in that search
 
 
 class RigManifest(Record):

@@ -15,7 +15,7 @@ from geodgs.priors.masks.take import Take
 Track = dict[int, Sighting | None]  # by keyframe; None where the object is hidden or has left
 _RECENT = 2  # memories besides the first; each costs time in every step
 _SLOWEST_ZOOM = 0.96  # a crop's shrinking in a frame: what passes behind a tree is no smaller
-_GOOD_QUALITY = 0.4
+_GOOD_QUALITY, _DOUBT = 0.4, 0.15
 _FLOW_SAY = 0.7
 
 
@@ -86,6 +86,9 @@ class Tracker:
             return None
         logits = best.logits
         for other in outlines:  # a cart and its pusher may come as two readings
+            is_wider = share_inside(best.logits > 0, other.logits > 0) > 0.9
+            if is_wider and other.quality < best.quality - _DOUBT:  # it took in something else
+                continue
             extra = (other.logits > 0) & (logits <= 0)
             if extra.sum() > 0.1 * expected.sum() and share_inside(extra, expected) > 0.7:
                 logits = np.maximum(logits, other.logits)

@@ -23,7 +23,7 @@ from geodgs.train.footage.births import Births
 from geodgs.train.footage.seeds import static_seeds
 from geodgs.train.picture_store import PictureStore
 
-_SUBJECT_LOGIT, _OTHERS_LOGIT = 1.0, -1.0
+_SUBJECT_LOGIT, _OTHERS_LOGIT = 2.5, -1.0
 _ERROR_BLUR = 3  # px
 _HIDING_SHARE = 0.12  # of the points behind its mask may stay in front, as grass at its feet does
 _MOST_POINTS = 100_000

@@ -42,8 +42,12 @@ def _compare(
         errors = [s + (e - s).detach() for s, e in zip(squares, errors, strict=True)]
     if extra_weight is None:
         errors.append(blended[3] * sum(errors[1:], errors[0]).detach())
+    elif extra_weight and target:
+        # The root keeps pulling as the gap closes: the last few percent show a far background.
+        leak = target[0] * ((1 - blended[3]).clamp_min(0) + 1e-3).sqrt()
+        errors.append(extra_weight * ((blended[3] - target[0]).abs() + leak))
     elif extra_weight:
-        errors.append(extra_weight * ((blended[3] - target[0]).abs() if target else blended[3]))
+        errors.append(extra_weight * blended[3])
     total = sum(errors[1:], errors[0])
     if not with_ssim:
         return [[total]]
