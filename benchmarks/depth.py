@@ -63,7 +63,7 @@ def against_truth(run: Run, path: Path) -> dict[str, float]:
 
 
 def footing(run: Run) -> dict[str, float]:
-    """The subject's lowest point, over its height. It is planted in the lower half of the frames."""
+    """The subject's lowest point, over its height. Planted feet are the lower quartile."""
     ends = []
     for frame in run.frames[::2]:
         splats = run.splats(frame.time)[: max(run.subject_count, 1)]

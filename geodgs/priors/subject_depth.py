@@ -1,7 +1,8 @@
 """The subject's depth, from one robust fit over its tracks.
 
 A point's log depth is the sum of three parts: a guess from the outline, its body's distance, and
-the shape that is measured beyond the guess. The last two are fitted in turn.
+the shape that is measured beyond the guess. The last two are fitted in turn, and then refined so
+that the body is locally rigid.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from geodgs.priors.depth import Measured, Scene
 from geodgs.priors.grids import Grid, scattered
 from geodgs.priors.subject_evidence import Evidence, gather_evidence
 from geodgs.priors.subject_points import Graph, follow_points
+from geodgs.priors.subject_rigidity import rigid_change
 from geodgs.priors.subject_shape import Motion, guessed_shape
 from geodgs.progress import Reporter
 
@@ -25,8 +27,9 @@ _FLYING, _PROVING_ERROR = 0.25, 0.2
 _TOLERANCES = 0.4, 0.2, 0.1, 0.05, 0.05  # one for each round of reweighting
 # Weights for the shape, of which the guess has 1.
 _MOST_PARALLAX, _SOLE, _PRIOR, _SMOOTH, _STEADY = 100.0, 10.0, 60.0, 3.0, 30_000.0
-_SHAPE_ROUNDS = 3
-_SOLE_TOLERANCE, _DEEPEST = 0.1, 0.5  # of a body's size
+_SMOOTH_IN_FLIGHT, _SHAPE_ROUNDS = 300.0, 3
+_HELD, _PLANTED = 1e4, 0.02
+_SOLE_TOLERANCE = 0.1  # of a body's size
 
 
 def _flight(found: Evidence) -> float:
@@ -78,8 +81,19 @@ def _shape(
     change = seen.rigidity * (seen.change - found.guess[second] + found.guess[first])
     change -= graph.body_means(change, 1, second)
     steady = _STEADY * (0.003 + seen.rigidity) / (1 + 30 * found.prior_trust.max())
-    shape, limit = graph.solve(targets, weights, (_SMOOTH, steady), change), _DEEPEST * motion.sizes
+    smooth = _SMOOTH + _SMOOTH_IN_FLIGHT * _flight(found)
+    shape, limit = graph.solve(targets, weights, (smooth, steady), change), motion.deepest
     return limit * np.tanh((shape - graph.body_means(shape)) / limit)
+
+
+def _rigid(
+    scene: Scene, graph: Graph, found: Evidence, motion: Motion, fitted: np.ndarray
+) -> np.ndarray:
+    """A change to what was `fitted`. Soles stay on the ground, and a prior keeps its say."""
+    held = _HELD * ((np.abs(found.sole - fitted) < _PLANTED) + found.prior_trust)
+    camera, limit = scene.cameras[0], motion.deepest
+    view_angle = max(camera.width, camera.height) / camera.fx
+    return limit * np.tanh(rigid_change(graph, found.guess + fitted, held, view_angle) / limit)
 
 
 def subject_depths(
@@ -96,10 +110,11 @@ def subject_depths(
     if len(graph):
         found = gather_evidence(scene, graph, guesses, still, priors, report)
         distances = _distances(graph, found, shape, scene.has_parallax)
-        motion = Motion(graph, scene.up)
+        motion = Motion(graph, scene.up, _flight(found))
         for _ in range(_SHAPE_ROUNDS if len(graph.along) else 0):
             shape = _shape(graph, found, motion, distances, shape)
         fitted = shape + _distances(graph, found, shape, scene.has_parallax)
+        fitted += _rigid(scene, graph, found, motion, fitted)
     maps, each = [], np.split(fitted, graph.starts[1:-1])
     for guess, points, values in zip(guesses, graph.frames, each, strict=True):
         blur = 0.5 * points.spacing / np.max(guess.step)

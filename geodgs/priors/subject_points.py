@@ -13,6 +13,7 @@ from geodgs.priors.flow import Flow
 from geodgs.priors.grids import Grid
 
 _POINTS = 200  # in a frame
+type Stiffness = tuple[float, np.ndarray | float]  # of links between neighbours, and along tracks
 
 
 @dataclass(frozen=True)
@@ -91,24 +92,27 @@ class Graph:
         totals = [np.bincount(body, weights * column)[body] for column in np.atleast_2d(values.T)]
         return np.reshape((totals / np.bincount(body, weights)[body]).T, values.shape)
 
+    def bands(self, weights: np.ndarray, stiffness: Stiffness) -> np.ndarray:
+        """The lower bands of the matrix that holds each point, and ties it to those it links to."""
+        first, second = np.r_[self.beside, self.along].T
+        along = stiffness[1] + np.zeros(len(self.along))
+        stiff = np.r_[np.full(len(self.beside), stiffness[0]), along]
+        bands = np.zeros((np.max(second - first, initial=0) + 1, len(self)), order="F")
+        bands[second - first, first] = -stiff
+        bands[0] = weights + np.bincount(np.r_[first, second], np.r_[stiff, stiff], len(self))
+        return bands
+
     def solve(
         self,
         targets: np.ndarray,
         weights: np.ndarray,
-        stiffness: tuple[float, np.ndarray | float],
+        stiffness: Stiffness,
         changes: np.ndarray | float = 0,
     ) -> np.ndarray:
         """Least squares to (kinds, points) `targets`, with those `changes` along the tracks."""
-        first, second = np.concatenate([self.beside, self.along]).T
-        stiff = np.r_[
-            np.full(len(self.beside), stiffness[0]), stiffness[1] + np.zeros(len(self.along))
-        ]
-        pull = stiff * np.r_[np.zeros(len(self.beside)), changes + np.zeros(len(self.along))]
-        count = len(self)
-        bands = np.zeros((np.max(second - first, initial=0) + 1, count), order="F")
-        bands[second - first, first] = -stiff
-        bands[0] = weights.sum(0) + np.bincount(np.r_[first, second], np.r_[stiff, stiff], count)
-        sums = np.bincount(np.r_[second, first], np.r_[pull, -pull], count)
+        pull = stiffness[1] * (changes + np.zeros(len(self.along)))
+        sums = np.bincount(self.along.T.ravel(), np.r_[-pull, pull], len(self))
+        bands = self.bands(weights.sum(0), stiffness)
         return solveh_banded(
             bands, (weights * targets).sum(0) + sums, overwrite_ab=True, lower=True
         )

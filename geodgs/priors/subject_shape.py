@@ -11,8 +11,10 @@ from geodgs.priors.grids import Grid, inset, resized
 from geodgs.priors.subject_points import Graph
 
 _ROUNDNESS = 0.6  # a body's thickness over its width
+_DEEPEST = 0.5  # of its size: how far its shape may be from the guess
 _OWN_MOTION = 0.0014  # of a body's size, in a frame: how fast a part moves that counts half
 _HALF_TRUSTED_TURN, _SLOW_TURN = np.radians([0.1, 0.4])  # in a frame
+_SWEEP_GAIN = 3
 _TURN_STIFFNESS, _NO_TURN = (300.0, 100.0), 0.02
 
 
@@ -46,10 +48,12 @@ class Parallax:
 class Motion:
     """Each body as one that travels and turns about the upright. Its parts may do otherwise."""
 
-    def __init__(self, graph: Graph, up: np.ndarray) -> None:
-        self._graph, self._up = graph, up
+    def __init__(self, graph: Graph, up: np.ndarray, flight: float) -> None:
+        """`flight` is 1 for what is held up, like an arm, and so need not be upright."""
+        self._graph, self._up, self._flight = graph, up, flight
         spreads = np.square(graph.bearings - graph.body_means(graph.bearings)).sum(1)
         self.sizes = 4 * np.sqrt(graph.body_means(spreads)) + 1e-3  # as angles
+        self.deepest = (_DEEPEST + flight) * self.sizes
 
     def parallax(self, log_depths: np.ndarray) -> Parallax:
         graph, (first, second) = self._graph, self._graph.along.T
@@ -69,16 +73,17 @@ class Motion:
             return step, apart(across(end - start - step), rigidity)
 
         rigidity, turn = np.ones(len(first)), np.zeros((len(first), 1))
+        deeper = start - graph.eyes[first]
+        sweep = np.linalg.norm(across(deeper), axis=1)
         arms = np.cross(self._up, apart(start, rigidity))
-        rigidity = self._rigidity(fitted(turn)[1]) + 1e-6
+        rigidity = self._rigidity(fitted(turn)[1], sweep) + 1e-6
         turn = self._turns(fitted(turn)[1], apart(across(arms), rigidity), rigidity)
         step, misses = fitted(turn)
-        deeper = start - graph.eyes[first]
         slope = across(deeper + turn * np.cross(self._up, deeper))
         squares = np.square(slope).sum(1) + 1e-14
         change = ((step - (end - start)) * sight).sum(1) / distance[:, 0]
         change = apart(change + log_depths[second] - log_depths[first], rigidity)
-        rigidity = self._rigidity(misses)
+        rigidity = self._rigidity(misses, sweep)
         weight = rigidity * squares / _HALF_TRUSTED_TURN**2
         return Parallax((misses * slope).sum(1) / squares, weight, change, rigidity)
 
@@ -91,9 +96,13 @@ class Motion:
         targets[0, second], trust[0, second], trust[1] = values, weights, zero
         return self._graph.solve(targets, trust, stiffness)[second]
 
-    def _rigidity(self, misses: np.ndarray) -> np.ndarray:
-        """Of each part over many frames: a leg is no more rigid for the moment that it is still."""
+    def _rigidity(self, misses: np.ndarray, sweep: np.ndarray) -> np.ndarray:
+        """Of each part over many frames: a leg is no more rigid for the moment that it is still.
+
+        If the guess is poor and the view `sweep`s round fast, a miss is likely to be a wrong depth.
+        """
         speeds = np.linalg.norm(misses, axis=1) / self.sizes[self._graph.along[:, 1]]
+        speeds /= np.hypot(1, _SWEEP_GAIN * self._flight * sweep / _OWN_MOTION)
         usual = self._spread(speeds.clip(max=0.03), np.ones(len(speeds)), 1e-6, (0.5, 100))
         return 1 / (1 + (usual / _OWN_MOTION) ** 4)
 
@@ -102,4 +111,5 @@ class Motion:
         squares = np.square(slopes).sum(1) + 1e-14
         weights = rigidity * squares / (0.05 * self.sizes[self._graph.along[:, 1]]) ** 2
         turns = self._spread((misses * slopes).sum(1) / squares, weights, _NO_TURN, _TURN_STIFFNESS)
-        return (turns * turns**2 / (turns**2 + _SLOW_TURN**2))[:, None]  # most bodies go straight
+        turns *= (1 - self._flight) * turns**2 / (turns**2 + _SLOW_TURN**2)  # most go straight
+        return turns[:, None]

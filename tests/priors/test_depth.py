@@ -59,8 +59,8 @@ def test_every_kind_of_shot_stands_on_its_floor_in_real_units(shot):
 @pytest.mark.parametrize("shot", SHOTS)
 def test_the_subject_is_at_its_true_depth_and_not_inside_out(shot):
     found = unaided(shot)
-    print(found)
-    assert found["subject"] < 0.08 and found["rest"] < 0.1 and found["shape"] > 0.6
+    assert found["subject"] < 0.08 and found["rest"] < 0.1
+    assert found["shape"] > (0.85 if shot == "arc" else 0.45)  # only a view that turns measures it
 
 
 def test_a_rectangle_on_the_floor_gives_a_tripod_its_tilt_and_its_lens():
@@ -102,7 +102,6 @@ def test_blurred_true_depth_at_any_scale_and_shift_helps(power):
         return rng.uniform(1, 50) * (cv2.GaussianBlur(depth**power, (0, 0), 1) + rng.uniform(0, 3))
 
     found, plain = judged("pan", with_maps("pan", degraded)), unaided("pan")
-    print(found, plain)
     assert "trusted" in found["prior"]
     assert found["shape"] > plain["shape"] and found["rest"] < plain["rest"] + 0.005
 

@@ -14,6 +14,7 @@ from reference import look_at, looking
 SIZE, FOCAL, FRAMES = (320, 200), 300.0, 20
 HEIGHT, EYE_HEIGHT, FENCE_Y = 1.7, 1.5, 4.0
 _RADII = np.array([0.4, 0.3, HEIGHT / 2])
+_LEAN = np.array([[1, 0.6, 0], [0, 1, 0], [0, 0, 1]])  # one side is nearer, as no outline shows
 _NOISE = cv2.GaussianBlur(
     np.random.default_rng(0).normal(size=(512, 512, 3)).astype(np.float32), (0, 0), 1.5
 )
@@ -34,7 +35,7 @@ def _trace(camera, place):
     eye, centre = camera.position, np.array([*place, HEIGHT / 2])
     pixels = Grid(np.empty(SIZE[::-1])).centres()
     rays = camera.rays(pixels) @ np.array(camera.camera_to_world)[:3, :3].T
-    start, way = (eye - centre) / _RADII, rays / _RADII
+    start, way = (eye - centre) @ _LEAN / _RADII, rays @ _LEAN / _RADII
     a, b = (way * way).sum(2), way @ start
     with np.errstate(invalid="ignore"):
         egg = (-b - np.sqrt(b * b - a * (start @ start - 1))) / a
