@@ -80,7 +80,7 @@ def measure(shot: Path, folder: Path, preset: str) -> dict[str, float]:
     if (shot / RECORD_NAME).exists():
         return footing(load_run(shot))
     clip = shot / "input.mp4" if (shot / "input.mp4").exists() else shot
-    run = train_run(clip, folder, preset=preset, resume=(folder / RECORD_NAME).exists())
+    run = train_run(clip, folder, preset=preset, overwrite=True)
     if (shot / "truth.npz").exists():
         return against_truth(run, shot / "truth.npz")
     if shot.resolve() == new_views.TRUTH.with_name("robot.mp4"):

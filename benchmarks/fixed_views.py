@@ -67,7 +67,7 @@ def _by_features(run: Run, pictures: Mapping[float, np.ndarray]) -> Camera:
         rows[:, :3].copy(), rows[:, 3:].copy(), lens, np.zeros(4), iterationsCount=5000
     )
     pose = np.linalg.inv(np.r_[np.c_[cv2.Rodrigues(turn)[0], shift], [[0, 0, 0, 1]]])
-    return _fitted(like.replace(camera_to_world=pose), [rows[kept[:, 0]]], 3)
+    return _fitted(like.replace(camera_to_world=pose), [rows[kept.ravel().astype(int)]], 3)
 
 
 def _placed(run: Run, pictures: Mapping[float, np.ndarray]) -> Camera:

@@ -81,8 +81,9 @@ def with_depths(capture: Capture, source: Path, selection: Selection) -> Capture
         return capture
     folder, clip = Path(selection.depths), open_clip(source, selection.fps)
     chosen = sorted(image.frame.source_index for image in capture.train + capture.test)
-    given = folder, depth_files(folder), [], len(clip.times), chosen, clip.names
-    paths = dict(zip(chosen, match_files(*given, "depth map"), strict=True))
+    files = depth_files(folder)
+    matched = match_files(folder, files, [], len(clip.times), chosen, clip.names, "depth map")
+    paths = dict(zip(chosen, matched, strict=True))
     images = [
         replace(
             image, depth=partial(_undistorted, paths[image.frame.source_index], capture.distortion)

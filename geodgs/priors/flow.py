@@ -73,12 +73,12 @@ def _refined(guess: np.ndarray, a: np.ndarray, b: np.ndarray, *options: int) -> 
     return rest + _warped(guess, rest)
 
 
-def picture_flow(first: np.ndarray, second: np.ndarray, *cameras: Camera) -> Arrays:
+def picture_flow(first: np.ndarray, second: np.ndarray, start: Camera, end: Camera) -> Arrays:
     """What `Flow` takes, for two RGBA pictures and their cameras, in the normalised frame."""
     size = np.array(first.shape[1::-1])
     small = _working_size(size, _PICTURE_PIXELS)
     a, b = (resized(cv2.cvtColor(x, cv2.COLOR_RGBA2GRAY), small) for x in (first, second))
-    guesses = _camera_flow(*cameras, small), _camera_flow(*cameras[::-1], small)
+    guesses = _camera_flow(start, end, small), _camera_flow(end, start, small)
     flows, values = [_refined(guesses[0], a, b, 4), _refined(guesses[1], b, a, 4)], []
     for there, back in flows, flows[::-1]:
         ends = cell_indices(there) + there

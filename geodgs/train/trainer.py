@@ -57,7 +57,7 @@ class _Inputs(NamedTuple):
 def _numbers(schedule: Schedule) -> np.ndarray:
     """For each step: a background colour, a dither, progress, and Adam's and SOAP's factors."""
     first, steps = schedule.config.steps, np.arange(schedule.total_steps)
-    progress = [schedule.progress(step) * (step < first) for step in steps]
+    progress = [schedule.progress(step) * (step < first) for step in steps.tolist()]
     second = 1 - 0.95 * (steps - first).clip(min=0) / max(len(steps) - first, 1)
     soap = rate_factor((steps - schedule.motion_from).clip(min=0) + 1)
     return np.column_stack([schedule.backgrounds, schedule.dithers, progress, second, soap])

@@ -83,7 +83,7 @@ def _open_blocks(state: np.ndarray) -> int:
     blocks = 0
     for block in range(_BLOCKS):
         transmittance = simd.load(state, block * _PLANES * LANES)
-        blocks |= np.int64(simd.any_less(TRANSMITTANCE_MIN, transmittance)) << block
+        blocks |= int(simd.any_less(TRANSMITTANCE_MIN, transmittance)) << block
     return blocks
 
 
