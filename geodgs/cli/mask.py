@@ -118,7 +118,7 @@ def mask(
     frames: Annotated[str | None, Option(metavar="A:B[:STEP]", help="As for train.")] = None,
     thorough: Annotated[bool, Option("--thorough", help="Finer, in twice the time.")] = False,
     model: Annotated[Path | None, Option(help="A folder with SAM 2.1.")] = None,
-    fetch: Annotated[bool, Option("--fetch", help="Only download the model.")] = False,
+    fetch: Annotated[bool, Option("--fetch", help="Only download the models.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier masks.")] = False,
     device: DeviceOption = "auto",
     progress: ProgressOption = "bar",
@@ -126,9 +126,11 @@ def mask(
     """Outline the subject in each frame, for `train --masks`."""
     with console(progress) as link:
         if fetch and not (source or output):
+            from geodgs.priors.depth_model import fetch_depth_model
             from geodgs.priors.masks import fetch_model
 
             output = fetch_model(model)
+            fetch_depth_model()
             _log.info("The model is in %s", output)
         elif source and output and not fetch:
             link.listen_for_stop()

@@ -69,6 +69,8 @@ def write_report(run: Run, capture: Capture, losses: Sequence[Sequence[float]]) 
     )
     if (subject := mean_of(subject_scores)) is not None:
         title += f", and {subject:.1f} dB on the subject"
+    if run.record.depth_prior:
+        title += f"\nDepth maps from {run.record.depth_prior}"
     sheet = scorer.sheet(scores)
     sheet.thumbnail((_WIDTH, 3 * _WIDTH))
     save_png(stacked([_plots(run, losses, title), sheet]), run.folder / REPORT_NAME)

@@ -7,12 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from safetensors import SafetensorError
 
 from geodgs.priors.depth_prior import DepthPrior
 from geodgs.priors.grids import resized
+from geodgs.priors.weights import DEPTH_ANYTHING, ModelUnavailable
 
-MODEL_NAME = "depth-anything/Depth-Anything-V2-Small-hf"
-_FILES = "config.json", "model.safetensors"
 _LEAST_SIDE = 200  # px: of a smaller picture it has nothing to say
 _LONG_SIDES = {"cpu": 364, "cuda": 686}  # px
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])  # ImageNet's
@@ -21,16 +21,11 @@ _log = logging.getLogger(__name__)
 
 def fetch_depth_model() -> Path | None:
     """Its folder; None if it is not in the cache, and cannot be downloaded."""
-    from huggingface_hub import hf_hub_download
-
-    for is_local in True, False:
-        try:
-            paths = [hf_hub_download(MODEL_NAME, n, local_files_only=is_local) for n in _FILES]
-            return Path(paths[0]).parent
-        except Exception as error:  # the hub, its HTTP client and its storage client have theirs
-            _log.debug("%s", error)
-    _log.info("%s could not be downloaded, so depth comes from the footage alone", MODEL_NAME)
-    return None
+    try:
+        return DEPTH_ANYTHING.fetch()
+    except ModelUnavailable as error:
+        _log.info("%s, so depth comes from the footage alone", error)
+        return None
 
 
 class DepthModel:
@@ -57,7 +52,11 @@ def learned_depth(pixels: Sequence[np.ndarray], device: torch.device) -> DepthPr
     """For a clip's RGBA frames, if the model is to be had."""
     if max(pixels[0].shape) < _LEAST_SIDE or not (folder := fetch_depth_model()):
         return None
-    model = DepthModel(folder, device)
+    try:
+        model = DepthModel(folder, device)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        _log.warning("depth comes from the footage alone, since %s is damaged: %s", folder, error)
+        return None
 
     def of_frame(frame: int, width: int, height: int) -> np.ndarray:
         return cv2.resize(

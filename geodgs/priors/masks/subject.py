@@ -21,13 +21,14 @@ from geodgs.priors.masks.regions import grown, pieces, scaled_mask
 from geodgs.priors.masks.sam import Sam
 from geodgs.priors.masks.take import Take, scaled
 from geodgs.priors.masks.tracking import QUICK, THOROUGH, Track, Tracker
-from geodgs.priors.masks.weights import ModelUnavailable, fetch_model
+from geodgs.priors.weights import SAM, ModelUnavailable
 from geodgs.progress import Progress, Reporter
 
 _MOTION_STRIDE = 4  # a multiple of every stride of keyframes, so that tracks meet the evidence
 _LEAST_SIDE = 48  # in smaller pictures flow is noise
 _LEAST_SIDE_FOR_SAM = 100  # it takes as long for a thumbnail, and has little to add
 _log = logging.getLogger(__name__)
+fetch_model = SAM.fetch
 
 
 class _Meter:
