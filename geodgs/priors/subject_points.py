@@ -34,9 +34,7 @@ def _bodies(mask: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, list[np.ndarr
     )
     ys, xs = np.nonzero(mask)
     lowest = np.zeros((count, mask.shape[1]))
-    lowest[labels[ys, xs].astype(int), xs] = (
-        ys + 1
-    )  # the lowest pixel is written last
+    lowest[labels[ys, xs].astype(int), xs] = ys + 1  # the lowest pixel is written last
     outlines = [np.c_[np.flatnonzero(row) + 0.5, row[row > 0]] for row in lowest[1:]]
     body = labels[*xy[:, ::-1].astype(int).clip(0, np.subtract(mask.shape, 1)).T]
     return (body - 1).clip(min=0), outlines

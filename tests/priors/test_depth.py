@@ -136,3 +136,30 @@ def test_a_depth_model_with_random_weights_is_rejected_and_does_no_harm(
     found = judged(shot, stood(shot), torch.device("cpu"))
     assert found["prior"].startswith("Depth Anything V2 Small: not used")
     assert found | {"prior": None} == unaided(shot)
+
+
+def odd_mask(rng):
+    """Empty, full, a speck, or a box anywhere."""
+    mask, (y, x) = np.zeros(SIZE[::-1], np.uint8), rng.integers(SIZE[::-1])
+    side = rng.choice([0, 1, 3, 40, 120, 999])
+    mask[max(y - side, 0) : y + side, max(x - side, 0) : x + side] = 255
+    return mask
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_masks_give_a_floor_and_depths_in_front_of_the_camera(seed):
+    rng, capture = np.random.default_rng(seed), as_solved([*SHOTS][seed % 4])
+    images = capture.train[: rng.integers(2, 6)]
+    masks = [odd_mask(rng) for _ in images]
+    images = [
+        replace(image, subject=lambda *_, own=own: own)
+        for image, own in zip(images, masks, strict=True)
+    ]
+    capture = replace(capture, frames=capture.frames[: len(images)], train=images)
+    capture = on_floor(capture, Selection())
+    layers = Priors(capture, find_normalisation(capture)).layers
+    for mask, subject, rest in zip(
+        masks, layers.subject.depths, layers.background.depths, strict=True
+    ):
+        assert ((rest.values > 0) & (rest.values < 1e3)).all()
+        assert mask.sum() < 255 * 30 or ((subject.values > 0) & (subject.values < 1e3)).all()

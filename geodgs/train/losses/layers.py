@@ -2,10 +2,12 @@
 
 import torch
 
+from geodgs.kernels import backend_for
 from geodgs.train.losses.photometric import ExtraChannel
 from geodgs.train.losses.term import Step
 
-_MASK_WEIGHT = 0.1
+_MASK_WEIGHT, _OPACITY_WEIGHT = 0.1, 3.0
+_BOX = (0.2,) * 5
 
 
 def subject_mask(step: Step) -> ExtraChannel | None:
@@ -14,4 +16,7 @@ def subject_mask(step: Step) -> ExtraChannel | None:
         return None
     flags = torch.zeros_like(step.opacity_logit)
     flags[:, : step.subject_count].fill_(1)
-    return ExtraChannel(flags, _MASK_WEIGHT, step.sample.mask)
+    mask = step.sample.mask
+    # Not at the rim, or the outline would grow fat.
+    is_inner = backend_for(mask.device).blur(mask.contiguous(), _BOX) > 0.99
+    return ExtraChannel(flags, _MASK_WEIGHT, torch.cat([mask, _OPACITY_WEIGHT * is_inner]))

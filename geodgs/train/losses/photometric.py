@@ -15,7 +15,8 @@ class ExtraChannel(NamedTuple):
 
     values: Tensor  # (1, N)
     weight: float | None  # None: the pixel's own photometric error, as a constant
-    target: Tensor | None = None  # (1, height, width): it pays for its distance from this
+    # (2, height, width): what it should be, and how much more it matters that it reaches 1
+    target: Tensor | None = None
 
 
 @fused
@@ -44,7 +45,7 @@ def _compare(
         errors.append(blended[3] * sum(errors[1:], errors[0]).detach())
     elif extra_weight and target:
         # The root keeps pulling as the gap closes: the last few percent show a far background.
-        leak = target[0] * ((1 - blended[3]).clamp_min(0) + 1e-3).sqrt()
+        leak = target[1] * ((1 - blended[3]).clamp_min(0) + 1e-3).sqrt()
         errors.append(extra_weight * ((blended[3] - target[0]).abs() + leak))
     elif extra_weight:
         errors.append(extra_weight * blended[3])
