@@ -59,7 +59,7 @@ def test_decoding_the_solve_and_undistortion_go_on_where_they_stopped(tmp_path, 
         (decoding, "write_png"),
         (prepare, "write_png"),
         (flow, "track"),
-        (matching, "_detect"),
+        (matching, "detect"),
         (matching, "_verified"),
     )
     whole = load_capture(clip, None, tmp_path / "whole")

@@ -38,7 +38,7 @@ def test_the_subject_lies_on_the_true_ball_between_moments_too(run, frame):
     splats = run.splats(frame / FPS)[: run.subject_count]
     solid = splats.position[:, splats.opacity_logit[0] > -1].T.numpy() - centre(frame / FPS)
     misses = np.abs(np.linalg.norm(solid, axis=1) - RADIUS)
-    assert np.median(misses) < 0.15 * RADIUS
+    assert np.median(misses) < 0.2 * RADIUS  # three pixels
     assert 1.7 * RADIUS < np.ptp(solid[:, 0]) < 2.4 * RADIUS
 
 

@@ -24,7 +24,7 @@ _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop We
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
         with av.open(str(path.absolute()), options=_LOCAL) as container:
             stream = container.streams.best("video")
@@ -61,7 +61,7 @@ def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Vi
 
 def _timestamps(path: Path) -> list[int]:
     """Of every frame that is shown, found without decoding. The header's count is unreliable."""
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         stamps, end, is_cut = set(), 0.0, False
         for packet in container.demux():
             stamp = packet.dts if _stores_order_only(container) else packet.pts
@@ -87,7 +87,7 @@ def _stream(
     path: Path, stamps: list[int], indices: Sequence[int], size: tuple[int, int]
 ) -> Iterator[np.ndarray]:
     wanted, scaler, index = set(indices), VideoReformatter(), -1
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         tags, must_count = ColourTags.of(stream.codec_context), _stores_order_only(container)
         start = stamps[indices[0]] - round(_SEEK_MARGIN_SECONDS / (stream.time_base or 1))
         if start > stamps[0] and not must_count:
@@ -111,7 +111,7 @@ def _rate(times: list[float], stated: float) -> float:
 
 def open_video(path: Path) -> Clip:
     stamps = _timestamps(path)
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         tags = ColourTags.of(stream.codec_context)  # before a decoder replaces the container's
         first = next(container.decode(stream), None)
         if first is None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from geodgs.capture.footage.clip import name_spans
 from geodgs.capture.footage.decoding import READY_NAME, require_room
 from geodgs.capture.footage.prepare import choose_size, install, thinned, work_folder
 from geodgs.capture.footage.store import (
@@ -29,7 +30,7 @@ from geodgs.capture.rig.types import Angle, Take
 from geodgs.capture.types import Decoder, Frame, Selection, SubjectFinder
 from geodgs.errors import GeodgsError
 from geodgs.io.cache import StageCache
-from geodgs.io.frame_range import has_step
+from geodgs.io.frame_range import has_step, select_frames
 from geodgs.io.images import fit_within, read_rgba
 from geodgs.io.lazy_arrays import LazyArrays
 from geodgs.io.threads import each_frame
@@ -58,6 +59,11 @@ def _shots(angles: Sequence[Angle], selection: Selection) -> list[_Shots]:
         for angle, own in zip(angles, known, strict=True)
     ]
     chosen = shared_range(times, selection.frames)
+    if len(chosen) < len(select_frames(selection.frames, len(times[0]))):
+        _log.warning(
+            "using the first camera's frames %s: in the rest, too few cameras film",
+            name_spans([chosen]),
+        )
     trained = times[0][list(chosen) if has_step(selection.frames) else thinned(chosen)]
     longest = max(
         choose_size(max((a.clip for a in angles), key=lambda c: max(c.size)), selection.max_size)
@@ -164,7 +170,7 @@ def prepare_rig(
 
     found = each_frame("survey", len(take.angles), background, report)
     backgrounds = {angle.name: each for angle, each in zip(take.angles, found, strict=True)}
-    take = placed(take, backgrounds, cache, report)
+    take = placed(take, backgrounds, selection.frames, cache, report)
     shots = _shots(take.angles, selection)
     given = _given_masks(Path(selection.masks), shots) if selection.masks else {}
     has_masks = bool(given or find_subject)

@@ -1,16 +1,13 @@
 """Which of each camera's frames go with the chosen frames of the first."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
 
-from geodgs.capture.footage.clip import name_spans
 from geodgs.errors import GeodgsError
 from geodgs.io.frame_range import select_frames
 
 _SAME_MOMENT = 0.02  # of a frame
-_log = logging.getLogger(__name__)
 
 
 def nearest(times: np.ndarray, wanted: np.ndarray | float) -> np.ndarray:
@@ -28,13 +25,7 @@ def shared_range(times: Sequence[np.ndarray], text: str | None) -> range:
         raise GeodgsError(
             f"the cameras share {len(shared)} of the chosen frames: training needs a clip"
         )
-    kept = range(shared[0], shared[-1] + 1, chosen.step)
-    if len(kept) < len(chosen):
-        _log.warning(
-            "using the first camera's frames %s: in the rest, too few cameras film",
-            name_spans([kept]),
-        )
-    return kept
+    return range(shared[0], shared[-1] + 1, chosen.step)
 
 
 def frames_at(times: np.ndarray, moments: np.ndarray) -> dict[int, float]:

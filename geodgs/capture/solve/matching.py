@@ -1,6 +1,6 @@
 """SIFT matches: they tie photographs together, and a video's frames to those long before."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -29,7 +29,7 @@ class Features:
     descriptors: np.ndarray  # of unit length
 
 
-def _detect(grey: np.ndarray, background: np.ndarray | None) -> Arrays:
+def detect(grey: np.ndarray, background: np.ndarray | None) -> Arrays:
     sift = cv2.SIFT.create(2 * _FEATURES, contrastThreshold=0.012, enable_precise_upscale=True)
     keypoints, histograms = sift.detectAndCompute(grey, background)
     if not keypoints:
@@ -48,7 +48,7 @@ def _detect(grey: np.ndarray, background: np.ndarray | None) -> Arrays:
     return {"xy": xy[kept], "descriptors": descriptors[kept]}
 
 
-def _nearest(first: Features, second: Features) -> np.ndarray:
+def mutual_matches(first: Features, second: Features) -> np.ndarray:
     """(N, 2) indices of features that choose each other, and clearly."""
     if min(len(first.xy), len(second.xy)) < _MIN_INLIERS:
         return np.zeros((0, 2), int)
@@ -61,9 +61,8 @@ def _nearest(first: Features, second: Features) -> np.ndarray:
     return np.c_[rows, best][mutual & clear]
 
 
-def _verified(first: Features, second: Features) -> Arrays:
-    """The matches that one rigid motion explains."""
-    matches = _nearest(first, second)
+def rigid_matches(first: Features, second: Features, matches: np.ndarray) -> np.ndarray:
+    """Those of the `matches` that one rigid motion explains."""
     shifts = np.linalg.norm(first.xy[matches[:, 0]] - second.xy[matches[:, 1]], axis=1)
     if len(shifts) and np.quantile(shifts, 0.3) > 4:  # what stays put is a logo or a caption
         matches = matches[shifts > 1]
@@ -73,13 +72,17 @@ def _verified(first: Features, second: Features) -> Arrays:
         # Without any movement there is no fundamental matrix.
         is_still = np.linalg.norm(ends[0] - ends[1], axis=1) < _MAX_ERROR_PX
         matches = matches[is_still if found is None else inliers.ravel() > 0]
-    return {"matches": matches if len(matches) >= _MIN_INLIERS else matches[:0]}
+    return matches if len(matches) >= _MIN_INLIERS else matches[:0]
+
+
+def _verified(first: Features, second: Features) -> Arrays:
+    return {"matches": rigid_matches(first, second, mutual_matches(first, second))}
 
 
 def homography(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
     """From one picture to another, in OpenCV's pixels; None if they share too little."""
-    first, second = (Features(**_detect(grey, None)) for grey in (before, after))
-    if len(matches := _nearest(first, second)) < MIN_MATCHES:
+    first, second = (Features(**detect(grey, None)) for grey in (before, after))
+    if len(matches := mutual_matches(first, second)) < MIN_MATCHES:
         return None
     ends = first.xy[matches[:, 0]] - 0.5, second.xy[matches[:, 1]] - 0.5
     warp, inliers = cv2.findHomography(*ends, cv2.RANSAC, max(before.shape) / 100)
@@ -93,32 +96,40 @@ def pairs_of(frames: Sequence[int], in_order: bool) -> list[tuple[int, int]]:
     return [pair for step in _OFFSETS for pair in zip(frames, frames[step:], strict=False)]
 
 
-def match(views: GreyFrames, frames: list[int], in_order: bool, report: Reporter) -> Tracks:
-    def detect(frame: int) -> Arrays:
-        return _detect(*views.planes(frame))
-
-    features, masked = [], views.is_masked
-    for done, frame in enumerate(frames):
-        report(Progress("features", done, len(frames)))
-        features.append(
-            Features(**views.cache.remember(partial(detect, frame), "sift", frame, masked))
-        )
-    wanted = pairs_of(range(len(frames)), in_order)
-    starts = np.cumsum([0, *(len(found.xy) for found in features)])
-    links = [np.zeros((0, 2), int)]
-    for done, (a, b) in enumerate(wanted):
-        report(Progress("match", done, len(wanted)))
-        work = partial(_verified, features[a], features[b])
-        matches = views.cache.remember(work, "matches", frames[a], frames[b], masked)["matches"]
-        links.append(matches + starts[[a, b]])
-
-    ends = np.concatenate(links).T
+def linked(
+    places: Sequence[np.ndarray],
+    matches: Mapping[tuple[int, int], np.ndarray],
+    frames: Sequence[int],
+) -> Tracks:
+    """From the features' `places` in each of the `frames`, and matches between those lists."""
+    starts = np.cumsum([0, *map(len, places)])
+    links = [own + starts[[*pair]] for pair, own in matches.items()]
+    ends = np.concatenate([np.zeros((0, 2), int), *links]).T
     graph = sparse.coo_array((np.ones(ends.shape[1]), ends), shape=(starts[-1], starts[-1]))
     track = connected_components(graph, directed=False)[1].astype(int)
     seen_in = np.repeat(frames, np.diff(starts))
     # A track with two features in one frame holds a false match.
     _, place, repeats = np.unique(
-        track * views.count + seen_in, return_inverse=True, return_counts=True
+        track * (frames[-1] + 1) + seen_in, return_inverse=True, return_counts=True
     )
-    tracks = Tracks(seen_in, track, np.concatenate([found.xy for found in features]))
+    tracks = Tracks(seen_in, track, np.concatenate(places))
     return tracks[repeats[place] == 1].within(np.array(frames))
+
+
+def match(views: GreyFrames, frames: list[int], in_order: bool, report: Reporter) -> Tracks:
+    def of_frame(frame: int) -> Arrays:
+        return detect(*views.planes(frame))
+
+    features, masked, matches = [], views.is_masked, {}
+    for done, frame in enumerate(frames):
+        report(Progress("features", done, len(frames)))
+        features.append(
+            Features(**views.cache.remember(partial(of_frame, frame), "sift", frame, masked))
+        )
+    wanted = pairs_of(range(len(frames)), in_order)
+    for done, (a, b) in enumerate(wanted):
+        report(Progress("match", done, len(wanted)))
+        work = partial(_verified, features[a], features[b])
+        found = views.cache.remember(work, "matches", frames[a], frames[b], masked)
+        matches[a, b] = found["matches"]
+    return linked([found.xy for found in features], matches, frames)

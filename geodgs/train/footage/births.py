@@ -21,6 +21,7 @@ PHASE_STEP = 0.382  # the golden section: each cohort's seeds fall between the l
 _DEPTH_CHANGE = 1.08  # in a frame, at most: a track that slips off an edge must not fly away
 _DEPTH_VOXELS = 0.3  # voxels are longer in depth, since a picture shows one surface
 SEEDS_TO_A_NODE = 5
+_MOST_OTHERS = 80_000  # alive at a time, or a large and blurred clip would fill the memory
 
 
 def cohort_share(frame: int, count: int, reach: int) -> float:
@@ -135,6 +136,7 @@ class Births:
     def in_errors(self, frame: int, errors: np.ndarray) -> Arrays:
         above = self.config.others_above
         density = (errors > above) * np.minimum(errors / (2 * above), 2) / self.pixels_each
+        density *= _MOST_OTHERS / max(density.sum(), _MOST_OTHERS)
         return self.cohort(frame, density.astype(np.float32))
 
     def all(self, cohort: Callable[[int], Arrays], report: Reporter) -> Arrays:
