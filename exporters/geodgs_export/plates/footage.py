@@ -1,4 +1,4 @@
-"""The pictures and masks that a run holds, by the index of its frames."""
+"""The pictures and masks that a run holds, by the index of its frames: a rig's first camera's."""
 
 import logging
 from bisect import bisect
@@ -36,7 +36,8 @@ class Footage:
     def __init__(self, run: Run) -> None:
         self._run, camera = run, run.frames[0].camera
         self.size = camera.width, camera.height
-        images = stored_footage(run.folder, run.record).train
+        stored = stored_footage(run.folder, run.record)
+        images = (image for image in stored.train + stored.test if not image.frame.camera_id)
         outlined = {image.frame.source_index for image in images if image.subject}
         self.masked = [i for i, frame in enumerate(run.frames) if frame.source_index in outlined]
 
@@ -63,6 +64,8 @@ class Footage:
     def sharpest(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """Undistorted pictures at the source's own size, if that can still be read."""
         record, source = self._run.record, Path(self._run.record.source.path)
+        if record.rig:  # its source is no one clip
+            return map(self.picture, indices)
         try:
             require_named_shares({"source": source}, self._run.folder)
             known = record.source.fingerprints
