@@ -61,6 +61,15 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class View:
+    """One of a rig's cameras, other than the first."""
+
+    name: str
+    cameras: tuple[Camera, ...]  # one for each frame
+    plate: Files | None
+
+
+@dataclass(frozen=True)
 class Bake:
     anchor: Path  # the file that a .blend remembers, and finds the others beside
     name: str
@@ -82,6 +91,12 @@ class Bake:
     run: dict[str, Any] | None = None  # which the bake was made from
     is_edited: bool = False  # so its rows are no longer the run's
     speed: float | None = None  # of a retimed bake
+    views: tuple[View, ...] = ()
+
+    def seen_from(self, view: View) -> "Bake":
+        """Only the first camera has a lens, a matte and a clean plate."""
+        lacking: Any = dict.fromkeys(["lens_map", "matte", "clean_patch", "clean_plate"])
+        return replace(self, cameras=view.cameras, plate=view.plate, overscan=1.0, **lacking)
 
     @property
     def length(self) -> int:
@@ -103,7 +118,7 @@ class Bake:
 
     def file_names(self) -> list[str]:
         pictures = self.plate, self.lens_map, self.matte, self.clean_plate, self.clean_patch
-        optional = filter(None, (self.usd, *pictures))
+        optional = filter(None, (self.usd, *pictures, *(view.plate for view in self.views)))
         groups = [*(layer.files for layer in self.layers), *optional, *self.proxies]
         return list(dict.fromkeys(g.name(frame.index) for g in groups for frame in self.frames))
 
@@ -157,6 +172,7 @@ def _parse_bake(manifest: dict[str, Any], path: Path) -> Bake:
         run=manifest["run"],
         is_edited=bool(manifest.get("edits")),
         speed=_positive(manifest, "speed") if manifest.get("speed") else None,
+        views=_parse_views(manifest, frames) if manifest.get("views") else (),
     )
     if any(earlier.index >= later.index for earlier, later in pairwise(bake.frames)):
         raise ValueError('"frames" must be sorted by index, without repeats')
@@ -180,6 +196,17 @@ def parse_camera(entry: object) -> Camera:
         cx=_number(entry, "cx"),
         cy=_number(entry, "cy"),
         opencv_to_world=tuple(tuple(row) for row in rows),
+    )
+
+
+def _parse_views(manifest: dict[str, Any], frames: list[object]) -> tuple[View, ...]:
+    entries: list[Any] = _entries(manifest, "views")
+    rows = [_entries(frame, "views") for frame in frames]
+    if any(len(row) != len(entries) for row in rows):
+        raise ValueError('each frame needs a camera for each of the "views"')
+    return tuple(
+        View(_text(entry, "name"), tuple(map(parse_camera, own)), _optional_files(entry, "plate"))
+        for entry, *own in zip(entries, *rows, strict=True)
     )
 
 

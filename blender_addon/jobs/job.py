@@ -14,6 +14,9 @@ Steps = Generator[None, None, None]
 _STAGES = {
     "decode": "Reading the footage",
     "masks": "Finding the subject",
+    "survey": "Finding the backgrounds",
+    "sync": "Synchronising the clips",
+    "stereo": "Measuring the background",
     "features": "Finding features",
     "match": "Matching features",
     "solve": "Solving the camera",

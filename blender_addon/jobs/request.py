@@ -98,7 +98,8 @@ def disk_bytes(settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> int:
     run = pixels * in_run * (_STATIC_SPLATS + min(stored, _MOST_TRAINED) * _SPLATS_BORN)
     moving = pixels * _MOVING_SLOTS * (in_usd if _FORMAT == "usd" else in_ply)
     bake = pixels * _STATIC_SPLATS * in_ply + baked * (plate + proxy + moving)
-    return round(run + stored * plate + bake)
+    others = facts["cameras"] - 1 if facts["kind"] == "rig" else 0
+    return round(run + stored * plate + bake + others * (stored + baked) * plate)
 
 
 @dataclass(frozen=True)
@@ -194,6 +195,8 @@ def _options(settings: bpy.types.PropertyGroup) -> list[str]:
         if not is_convex(np.reshape(floor[1], (4, 2))):
             raise Problem("The floor's corners cross: place it again, or clear it")
         options.append(f"--floor={floor[0]}:{','.join(f'{pixel:.1f}' for pixel in floor[1])}")
+    if settings.test_cameras:
+        options.append(f"--test-cameras={settings.test_cameras}")
     if settings.depth_folder:
         options.append(f"--depths={absolute(settings.depth_folder)}")
     if settings.masks == "FOLDER":

@@ -11,6 +11,7 @@ from . import rig
 from .camera import new_moving_camera
 from .playback import new_layer
 from .sequence import connect
+from .views import add_views
 
 QUAD_BOUNCES = 1024  # Cycles' limit; a ray crosses hundreds of quads
 
@@ -36,6 +37,7 @@ def add_bake(
         camera = new_moving_camera(f"{root.name} camera", root, bake, bake.cameras)
         rig.adopt(camera, "camera", root, collection)
         context.scene.camera = context.scene.camera or camera
+        add_views(root, bake, collection)
     rig.select_only(context.view_layer, root)
     return root
 

@@ -13,7 +13,7 @@ from ..io.numbered import Files, find_sequence
 from ..io.sources import open_bake
 from ..paths import blend_path
 from .clips import movie_fps
-from .rig import play
+from .rig import ROLE, play
 
 CLEAN_FOLDER = "clean"
 # Colour spaces that undo a view transform, so that a display-ready plate comes through unchanged.
@@ -128,3 +128,23 @@ def _place_in_movie(frame: Frame, fps: float) -> int:
     """Blender repeats a picture where the movie's rate varies, so its count runs ahead of ours."""
     by_time = frame.source_index if frame.time is None else frame.time * fps
     return frame.source_index if abs(by_time - frame.source_index) < 0.51 else round(by_time)
+
+
+def show_plate(
+    camera: bpy.types.Object,
+    root: bpy.types.Object,
+    bake: Bake,
+    cleaned: Bake | None,
+    is_wanted: bool,
+) -> None:
+    """In the viewport, as the camera's background."""
+    data = camera.data
+    data.show_background_images = is_wanted
+    if plate := baked_pictures(cleaned or bake, cleaned.clean_plate if cleaned else bake.plate):
+        background = data.background_images[0] if data.background_images else None
+        if background is None:
+            background = data.background_images.new()
+            background.alpha = 1
+            background.scale = 1 / bake.overscan if camera[ROLE] == "overscan camera" else 1
+            plate.follow(background.image_user, root, bake)
+        background.image = plate.image

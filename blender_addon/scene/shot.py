@@ -8,7 +8,7 @@ import bpy
 import numpy as np
 
 from ..errors import Problem
-from ..io.bake import Bake
+from ..io.bake import Bake, Camera
 from ..nodes.splats import HAS_NATIVE_SPLATS
 from . import plates, rig, timing, view_layers
 from .bake_links import bake_of
@@ -19,6 +19,7 @@ from .importer import QUAD_BOUNCES
 from .plates import Plate, baked_pictures
 from .probe import visible_splats
 from .view_layers import FRONT, PASSES, SHADOWS
+from .views import active_view
 
 FILTER_WIDTH = 1.0  # pixels; the splats already hold the footage's own blur
 
@@ -34,8 +35,12 @@ def set_up_shot(
     scene, bake, is_original = context.scene, bake_of(root), mode == "ORIGINAL"
     if is_original and not bake.cameras:
         raise Problem("These splats came without a camera, so they cannot be matched to footage")
+    if view := active_view(scene, root, bake):
+        bake, cleaned = bake.seen_from(view), None
     shot = Ingredients(root, bake, view_layers.users_layer(context))
-    if is_original:
+    if is_original and bake.views:
+        shot = _with_rigs_plate(shot, cleaned, scene.view_settings.view_transform)
+    elif is_original:
         shot = _with_original(shot, footage, cleaned, scene.view_settings.view_transform)
     elif mode == "SPLATS":
         plate = baked_pictures(cleaned or bake, cleaned.clean_plate if cleaned else bake.plate)
@@ -44,9 +49,11 @@ def set_up_shot(
     _match_timing(scene, root, bake, is_original)
     _match_look(scene, shows_splats=not is_original)
     if bake.cameras:
-        camera = _match_camera(scene, root, bake, shot.plate if is_original else None)
-        _show_plate(camera, root, bake, cleaned, is_wanted=mode != "SUBJECT")
-        orbit = None if is_original else orbit_camera(root)
+        original = shot.plate if is_original and not bake.views else None
+        camera = scene.camera if view else _matched_camera(root, bake, original)
+        match_output(scene.render, _cameras(bake, original)[0])
+        plates.show_plate(camera, root, bake, cleaned, is_wanted=mode != "SUBJECT")
+        orbit = None if is_original or view else orbit_camera(root)
         scene.camera, shot = orbit or camera, replace(shot, camera=camera, orbit=orbit)
     helpers = view_layers.arrange(scene, shot.main, root, bake, mode, cleaned is not None)
     shot = replace(shot, shadows=helpers[SHADOWS], passes=helpers[PASSES], front=helpers[FRONT])
@@ -80,6 +87,18 @@ def _with_original(
     return replace(shot, plate=plate, patch=patch, matte=matte, lens_map=lens_map)
 
 
+def _with_rigs_plate(shot: Ingredients, cleaned: Bake | None, view: str) -> Ingredients:
+    """A rig's clips have clocks and lenses of their own, so its plate stands for the footage."""
+    bake = shot.bake
+    plate = baked_pictures(cleaned or bake, cleaned.clean_plate if cleaned else bake.plate)
+    if plate is None:
+        raise Problem("A rig's bake needs its plates for this: export it with --plate")
+    plates.undo_view(plate.image, view)
+    if matte := None if cleaned or bake.lens_map else baked_pictures(bake, bake.matte):
+        matte.image.colorspace_settings.is_data = True
+    return replace(shot, plate=plate, matte=matte)
+
+
 def _drift(scene: bpy.types.Scene, root: bpy.types.Object, bake: Bake) -> np.ndarray:
     points = [visible_splats(layer, scene.frame_current) for layer in rig.parts(root, "static")]
     return plates.plate_drift(bake, np.concatenate([np.zeros((0, 3)), *points]))
@@ -110,35 +129,13 @@ def _match_look(scene: bpy.types.Scene, shows_splats: bool) -> None:
         scene.cycles.filter_width = scene.render.filter_size = FILTER_WIDTH
 
 
-def _match_camera(
-    scene: bpy.types.Scene, root: bpy.types.Object, bake: Bake, original: Plate | None
-) -> bpy.types.Object:
-    cameras, role = list(bake.cameras), "camera"
-    if original:
-        cameras = [camera.reframed(*original.size, bake.overscan) for camera in cameras]
-        role = "overscan camera" if bake.lens_map else role
+def _cameras(bake: Bake, original: Plate | None) -> list[Camera]:
+    return [c.reframed(*original.size, bake.overscan) if original else c for c in bake.cameras]
+
+
+def _matched_camera(root: bpy.types.Object, bake: Bake, original: Plate | None) -> bpy.types.Object:
+    role = "overscan camera" if original and bake.lens_map else "camera"
     if not rig.parts(root, role):
-        new = new_moving_camera(f"{root.name} {role}", root, bake, cameras)
+        new = new_moving_camera(f"{root.name} {role}", root, bake, _cameras(bake, original))
         rig.adopt(new, role, root, rig.home(root))
-    match_output(scene.render, cameras[0])
     return rig.parts(root, role)[0]
-
-
-def _show_plate(
-    camera: bpy.types.Object,
-    root: bpy.types.Object,
-    bake: Bake,
-    cleaned: Bake | None,
-    is_wanted: bool,
-) -> None:
-    """In the viewport, as the camera's background."""
-    data = camera.data
-    data.show_background_images = is_wanted
-    if plate := baked_pictures(cleaned or bake, cleaned.clean_plate if cleaned else bake.plate):
-        background = data.background_images[0] if data.background_images else None
-        if background is None:
-            background = data.background_images.new()
-            background.alpha = 1
-            background.scale = 1 / bake.overscan if camera[rig.ROLE] != "camera" else 1
-            plate.follow(background.image_user, root, bake)
-        background.image = plate.image

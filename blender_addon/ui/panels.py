@@ -68,7 +68,10 @@ class GEODGS_PT_train(Panel):
         elif facts:
             facts = request.at_scene_rate(facts, settings.id_data)
             text = "{frames} frames, {width} x {height}, {fps:.4g} fps".format(**facts)
-            paragraph(form, text, "SEQUENCE")
+            cameras = f"{facts['cameras']} cameras, " if facts["kind"] == "rig" else ""
+            paragraph(form, cameras + text, "SEQUENCE")
+        if (facts and facts["kind"] == "rig") or settings.test_cameras:
+            form.prop(settings, "test_cameras")
         form.prop(settings, "use_range")
         if settings.use_range:
             pair = form.column(align=True)

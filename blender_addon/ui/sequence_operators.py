@@ -145,11 +145,11 @@ class GEODGS_OT_set_up_shot(SequenceAction):
 
 def set_up(context: bpy.types.Context, root: bpy.types.Object) -> list[str]:
     """As the panel's settings ask. Returns warnings."""
-    settings, notes = root.geodgs, []
-    if settings.mode == "ORIGINAL" and not settings.footage:
+    settings, bake, notes = root.geodgs, bake_links.bake_of(root), []
+    if settings.mode == "ORIGINAL" and not (settings.footage or bake.views):
         raise Problem("Choose the original footage first")
     is_clean = settings.clean_plate and settings.mode != "SUBJECT"
-    cleaned = clean_bake(bake_links.bake_of(root)) if is_clean else None
+    cleaned = clean_bake(bake) if is_clean else None
     if is_clean and cleaned is None:
         exporting.start_clean_plate(root)
         notes.append("The clean plate is being made, and will then be switched in")

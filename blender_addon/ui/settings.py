@@ -139,6 +139,11 @@ class TrainSettings(bpy.types.PropertyGroup):
         subtype="DIR_PATH",
         options=_RELATIVE,
     )
+    test_cameras: StringProperty(
+        name="Test Cameras",
+        description="A rig's cameras that are left out of training: names, with commas",
+        options=set(),
+    )
     floor_source: StringProperty(subtype="FILE_PATH", options=_RELATIVE)
     floor_index: IntProperty(min=0, options=set())
     floor_corners: FloatVectorProperty(size=8, options=set())

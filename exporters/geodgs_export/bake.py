@@ -27,6 +27,7 @@ from geodgs_export.harmonics import with_degree
 from geodgs_export.layers import Counts, divide
 from geodgs_export.manifest import Axes, BakedFrame, Manifest, RunName
 from geodgs_export.timeline import Timeline
+from geodgs_export.views import ViewWriter
 
 _log = logging.getLogger("geodgs.export")
 _Rate = Annotated[float, Field(ge=1e-3, le=1e4)]
@@ -128,6 +129,10 @@ def bake(
 
         nearest = {index: own for index, (_, own) in chosen.items()}
         writers += filter(None, [picture_writer(run, nearest, plate, matte, clean_plate, report)])
+    views = None
+    if run.views and kind.blender_up:
+        times = {index: frame.time for index, (frame, _) in chosen.items()}
+        writers.append(views := ViewWriter(run, times, plate))
     manifest = Manifest(
         run=RunName(name=name, id=run.record.id, step=run.steps_done),
         target=target,
@@ -144,6 +149,7 @@ def bake(
                 source_index=frame.source_index,
                 time=frame.time,
                 camera=frame.camera.turned(turn),
+                views=views.cameras(index, turn) if views else None,
             )
             for index, (frame, _) in chosen.items()
         ],

@@ -50,11 +50,19 @@ class Lens(Record):
     matte: Files | None = _NEWER  # on the source's pixel grid
 
 
+class View(Record):
+    """One of a rig's cameras, other than the first."""
+
+    name: str
+    plate: Files | None
+
+
 class BakedFrame(Record):
     index: NonNegativeInt
     source_index: int
     time: float
     camera: Camera
+    views: list[Camera] | None = _NEWER  # one for each of the manifest's
 
 
 class Manifest(Document):
@@ -78,6 +86,7 @@ class Manifest(Document):
     clean_plate: Files | None = _NEWER
     clean_patch: Files | None = _NEWER
     lens: Lens | None = None
+    views: list[View] | None = _NEWER
     proxies: list[Files] = Field(default_factory=list)
     frames: list[BakedFrame]
 
@@ -85,12 +94,14 @@ class Manifest(Document):
         """As the earliest version that can hold it, which the most programs read."""
         has_plain_layers = self.layers and not any(layer.lifespans for layer in self.layers)
         is_newer = (
-            any([self.edits, self.page, self.matte, self.clean_plate]) or not has_plain_layers
+            any([self.edits, self.page, self.matte, self.clean_plate, self.views])
+            or not has_plain_layers
         )
         Document.write(self if is_newer else _FirstVersion(**dict(self)), path)
 
     def _groups(self) -> list[Files]:
         optional = [self.usd, self.plate, self.matte, self.clean_plate, self.clean_patch]
+        optional += [view.plate for view in self.views or ()]
         if self.lens:
             optional += [self.lens.map, self.lens.matte]
         return [*(layer.files for layer in self.layers), *self.proxies, *filter(None, optional)]

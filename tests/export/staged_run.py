@@ -95,7 +95,7 @@ def assert_same_splats(found, expected, quantised=False):
 class StagedRun:
     """Five frames. The first `moving_count` splats go 0.5 along x in each."""
 
-    fps, is_finished, steps_done, has_lifespans = 25.0, True, 1, False
+    fps, is_finished, steps_done, has_lifespans, views = 25.0, True, 1, False, ()
 
     def __init__(self, folder, splats=None, moving_count=600, lens=None, cameras=None):
         self.folder, self.rest = folder, ball_and_floor() if splats is None else splats

@@ -151,3 +151,15 @@ def splats_alone(folder, bake_dir, frames, working_space=None, **controls):
         scene.camera = bpy.context.object
         scene.render.resolution_x = scene.render.resolution_y = 32
     return {str(frame): render(Path(folder, str(frame)), frame, 32) for frame in frames}
+
+
+def through_each_view(bake_dir, folder, mode):
+    """Renders of frame 3, by the name of the camera."""
+    root, scene, renders = set_up(bake_dir), bpy.context.scene, {}
+    root.geodgs.mode = mode
+    for camera in addon("scene.rig").parts(root, "camera", "view")[::-1]:
+        scene.camera = camera
+        bpy.ops.geodgs.set_up_shot()
+        assert scene.camera == camera and camera.data.background_images[0].image
+        renders[camera.name] = render(Path(folder, str(len(renders))), 3, 8)
+    return renders
