@@ -41,8 +41,10 @@ def _solved(
     angles, usual = take.angles, float(np.median([*starts.values()] or [0]))
     guessed = [starts.get(i, usual) for i in range(len(angles))]
     times = [np.add(angle.clip.times, start) for angle, start in zip(angles, guessed, strict=True)]
-    chosen = shared_range(times, frames)
-    own, span = [backgrounds[a.name] for a in angles], (times[0][chosen[0]], times[0][chosen[-1]])
+    own = [backgrounds[angle.name] for angle in angles]
+    # Fixed cameras are measured better by all of their frames than by the chosen ones.
+    chosen = shared_range(times, None if all(each.is_fixed for each in own) else frames)
+    span = times[0][chosen[0]], times[0][chosen[-1]]
     return solve_rig(angles, own, guessed, span, cache.folder, report)
 
 
