@@ -95,6 +95,8 @@ def _composite(tree: Tree, scene: bpy.types.Scene, shot: Ingredients) -> dict[st
     def rendered(layer: bpy.types.ViewLayer) -> bpy.types.NodeOutputs:
         return tree.node("CompositorNodeRLayers", scene=scene, layer=layer.name).outputs
 
+    cg = rendered(shot.main)["Image"]
+
     def picture(image: bpy.types.Image, plate: Plate | None = None) -> Socket:
         node = tree.node("CompositorNodeImage", image=image)
         if plate:
@@ -102,7 +104,9 @@ def _composite(tree: Tree, scene: bpy.types.Scene, shot: Ingredients) -> dict[st
         fit = tree.node("CompositorNodeScale")  # so that Resolution % still works
         edges = {f"Extension {axis}": "Extend" for axis in "XY"}  # or an odd size frays them
         choose(fit, {"Type": "Render Size", **edges}, space="RENDER_SIZE")
-        return tree.feed(fit, node.outputs["Image"])[0]
+        # Alone, it would get a grid of even size, half a pixel off the render's.
+        blank = tree.call("CompositorNodeSetAlpha", cg, 0)
+        return _over(tree, tree.feed(fit, node.outputs["Image"])[0], blank)
 
     lens = picture(shot.lens_map) if shot.lens_map else None
 
@@ -121,7 +125,7 @@ def _composite(tree: Tree, scene: bpy.types.Scene, shot: Ingredients) -> dict[st
         amount = 1 if shot.passes else _unlit_share(tree, shot.root)
         return _mix(tree, amount, image, shadow, "MULTIPLY")
 
-    render = bent(rendered(shot.main)["Image"])
+    render = bent(cg)
     if shot.plate is None:
         return {"Composite": shaded(render)}
     plate, is_matched = picture(shot.plate.image, shot.plate), _is_matched(tree, scene, shot.camera)

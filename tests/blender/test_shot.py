@@ -64,6 +64,10 @@ def check_occlusion_and_shadows(run, pictures):
     assert around(pictures["above"], ball)[0] < 0.7 * around(bare, ball)[0]
     lit = pixel(run, (-1.2, -0.4, 0))
     assert around(pictures["aside"], lit) == pytest.approx(around(bare, lit), abs=0.02)
+    smaller = pictures["smaller"]
+    assert smaller.shape[1] % 2
+    for edge in np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]:
+        assert smaller[edge].mean(0) == pytest.approx(bare[edge].mean(0), abs=0.1)
 
 
 def test_cubes_hide_behind_the_splats_and_shade_them(each_blender, ball_run, ball_bake):

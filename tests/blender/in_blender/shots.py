@@ -65,7 +65,8 @@ def with_cubes(folder, bake_dir, cubes, footage=None):
         cube = add_green_cube(location, size)
         pictures[name] = render(Path(folder, name), 3, 16 if name == "dot" else 4)
         bpy.data.objects.remove(cube)
-    return pictures
+    bpy.context.scene.render.resolution_percentage = 52  # an odd width
+    return pictures | {"smaller": render(Path(folder, "smaller"), 3, 1)}
 
 
 def passes(folder, bake_dir, footage):
