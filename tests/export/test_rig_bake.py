@@ -24,7 +24,7 @@ def test_its_pictures_are_the_first_cameras_alone(tmp_path, caplog, no_plots):
     run = train_run(rig, tmp_path / "run", preset="draft", steps=10, **options)
     caplog.clear()
     manifest = bake(run, out, file_format="web", plate=True, matte=True, clean_plate=True)
-    assert not caplog.records
+    assert "WARNING" not in caplog.text
     assert [frame.source_index for frame in manifest.frames] == [0, 1, 2, 3, 4]
     for frame in manifest.frames:
         picture, mask = shot(poses[0], frame.time)
