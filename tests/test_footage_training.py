@@ -92,6 +92,19 @@ def test_the_static_layer_fills_in_behind_the_subject(video_run):
     assert ours[3].min() > 0.8 and psnr(ours[:3], wall) > max(psnr(ours[:3], disc) + 8, 23)
 
 
+def test_what_the_subject_always_hides_does_not_take_on_its_colours():
+    capture = toy_video(masks=True, tripod=True, frames=24, size=(320, 240))
+    capture = replace(capture, train=capture.train[9:13])
+    trainer = toy_trainer(capture, steps=40, others_from=1)
+    table, camera = trainer.model.layers["static"].table, trainer.priors.cameras[0]
+    x, y = camera.project(table[:3].T.numpy())[0].astype(int).clip(0, (319, 239)).T
+    is_hidden = np.all([image.subject(320, 240)[y, x] for image in capture.train], axis=0)
+    before = table.clone()
+    advance(trainer)
+    changes = (table - before)[13:16].abs().amax(0)
+    assert is_hidden.sum() > 5 and changes[is_hidden].max() < 0.05 < changes[~is_hidden].median()
+
+
 def test_without_masks_or_the_model_the_subject_is_outlined_from_its_motion(
     tmp_path, caplog, no_plots
 ):

@@ -19,6 +19,7 @@ from geodgs.render.view import Box
 
 _CROP_MARGIN = 0.04  # of the image's longer side, to catch limbs that are not yet in place
 _SUBJECT_RAYS = 2048
+_COVER_PICTURES = 48
 _SMALLEST_SHRUNK = 64  # px: smaller pictures always train at full size
 
 
@@ -91,6 +92,18 @@ class TrainingSet:
     def covered_pixels(self) -> float:
         """In the average picture."""
         return fmean(np.count_nonzero(planes[3]) for planes in self._pictures)
+
+    def always_covers(self, points: np.ndarray) -> np.ndarray:
+        """Which of (N, 3) points are in the subject's mask wherever they are in view."""
+        is_covered, is_bare = np.zeros((2, len(points)), bool)
+        for i in np.random.default_rng(0).permutation(len(self.cameras))[:_COVER_PICTURES]:
+            if len(planes := self._pictures[i]) > 4:
+                xy, depths = self.cameras[i].project(points)
+                shown = np.flatnonzero(self.cameras[i].sees(xy, depths))
+                x, y = xy[shown].astype(int).clip(0, np.subtract(planes.shape[:0:-1], 1)).T
+                is_covered[shown[planes[4, y, x] > 127]] = True
+                is_bare[shown[planes[4, y, x] <= 127]] = True
+        return is_covered & ~is_bare
 
     def _find_crops(self, index: int, planes: np.ndarray) -> _Crops:
         camera, views = self.cameras[index], {}

@@ -43,6 +43,7 @@ class SparseAdam:
         self.table, self._unit, self._lengths = table, unit, tuple(lengths)
         self._rates = table.new_tensor(rates)
         self.state = table.new_zeros(2 * len(table) + 2, table.shape[1])
+        self.is_free: Tensor | None = None  # (1, N) of 0 and 1: only those columns move
         self._taken: tuple[slice | Tensor, Tensor] | None = None
 
     def take(self, columns: slice | Tensor) -> Tensor:
@@ -56,7 +57,9 @@ class SparseAdam:
         if taken is not None and taken[1].grad is not None:
             columns, value = taken
             own = self.state[:, columns], self._unit[:, columns], self._rates * share_of_rate
-            moved, weights = _update(value, taken[1].grad, *own, lengths=self._lengths)
+            grad = taken[1].grad
+            grad = grad if self.is_free is None else grad.mul_(self.is_free[:, columns])
+            moved, weights = _update(value, grad, *own, lengths=self._lengths)
             for i, rows in enumerate((self.table, *self.state[:-2].chunk(2))):
                 rows[:, columns] = moved[i::3]
             self.state[-2:, columns] = weights

@@ -1,19 +1,19 @@
 """Each layer's part in a step: its Gaussians at a frame, and the update from their gradients."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from geodgs.geometry.camera import Camera
 from geodgs.model.cohorts import ROWS, SPLAT_ROWS, Cohorts
 from geodgs.model.footage import REFIT_ROWS, Parts, Static, refitted
 from geodgs.render.shading import SH_DC
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.adam import SparseAdam
+from geodgs.train.samples import TrainingSet
 
 _SMALLEST_SIGMA = 0.05  # px
 _NARROWEST_LIFE = 0.37  # of the reach: any shorter, and each frame gets a billboard of its own
@@ -91,10 +91,13 @@ class LayerFit:
 class StaticFit(LayerFit):
     layer: Static
 
-    def __init__(self, layer: Static, config: TrainConfig, cameras: Sequence[Camera]) -> None:
+    def __init__(self, layer: Static, config: TrainConfig, samples: TrainingSet) -> None:
         rates = _rates(config, SPLAT_ROWS | {"sh_rest": layer.sizes[-1]}, 0.3)
         super().__init__(layer, config, SparseAdam(layer.table, rates, layer.pixel_size, range(3)))
-        points = layer.table[:3, ::_CULLING_STRIDE].T.cpu().numpy()
+        cameras, points = samples.cameras, layer.table[:3].T.cpu().numpy()
+        # What little of these shows through the subject would train them to its colours.
+        self._is_free = layer.table.new_tensor(~samples.always_covers(points))[None]
+        self.adams["table"].is_free, points = self._is_free, points[::_CULLING_STRIDE]
         # The seeds are in order of frame, so those that a frame may show are one run of columns.
         self._spans = torch.zeros(len(cameras), 2, dtype=torch.int64, device="cpu")
         for span, camera in zip(self._spans, cameras, strict=True):
@@ -113,12 +116,16 @@ class StaticFit(LayerFit):
     def _parts(self, frame: float, t: Tensor) -> Parts:
         return self.adams["table"].take(self.columns(frame)).split(self.layer.sizes)
 
+    def start_refit(self) -> None:
+        super().start_refit()
+        self.adams["refit"].is_free = self._is_free
+
     def keep_in_range(self) -> None:
         super().keep_in_range()
         self.layer.table[_rows("sh_dc").stop :].clamp_(-1, 1)  # as Cycles does
 
     def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | {"spans": self._spans}
+        return super().tensors() | {"spans": self._spans, "is_free": self._is_free}
 
 
 class CohortFit(LayerFit):

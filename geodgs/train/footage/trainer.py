@@ -62,7 +62,7 @@ class FootageTrainer:
         if isinstance(layer, Cohorts):
             fit: LayerFit = (FieldFit if layer.encoder else CohortFit)(layer, self.config)
         else:
-            fit = StaticFit(layer, self.config, self.samples.cameras)
+            fit = StaticFit(layer, self.config, self.samples)
         if hasattr(layer, "refit"):
             fit.start_refit()
         return fit
