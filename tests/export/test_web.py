@@ -1,12 +1,15 @@
 """The web page, in a real browser."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
-from staged_run import BlinkingRun, StagedRun, looking_from, storable_splats
+from staged_run import BlinkingRun, StagedRun, looking_from, make_splats, storable_splats
 from test_edits import GRADE, write_edits
 from web_viewer import BARS, WIDTH, Viewer, chromium
 
@@ -15,7 +18,7 @@ from geodgs.evaluate.metrics import psnr
 from geodgs.render.images import over
 from geodgs_export.bake import bake
 from geodgs_export.ply import read_ply
-from geodgs_export.web import renderer
+from geodgs_export.web import budget, renderer
 
 TITLE = '</title></h1><script>document.title = "run"</script> $scene & Zoë'
 
@@ -97,6 +100,29 @@ def test_the_splats_take_a_tenth_of_the_spz_frames_and_no_path_is_written(video_
     scene = next(line for line in page.splitlines() if 'id="scene"' in line)
     assert len(scene) < sum(path.stat().st_size for path in tmp_path.glob("spz/*.spz")) / 10
     assert "<title>video</title>" in page and video_run.parent.name not in page
+
+
+def test_a_busy_video_fills_its_budget_and_loses_what_does_not_show(browser, tmp_path, monkeypatch):
+    """Three in four of the splats beside the subject are out of view."""
+    rng = np.random.default_rng(0)
+    places = rng.uniform(-1, 1, (4020, 3))
+    places[20:, 0] += 50 * (np.arange(4000) % 4 > 0)
+    splats = make_splats(places, 0.06, rng.random((4020, 3)), 0.5)
+    run = StagedRun(tmp_path / "run", splats, 4020, cameras=[looking_from((0, -4, 1))] * 3)
+    run.has_lifespans, run.subject_count = True, 20
+
+    def page(name):
+        manifest = bake(run, tmp_path / name, file_format="web")
+        scene = re.search('id="scene">(.*)</script', (tmp_path / name / "index.html").read_text())
+        return manifest, sum(len(block["data"]) for block in json.loads(scene[1])["moving"])
+
+    room = 0.45 * page("whole")[1]
+    monkeypatch.setattr(budget, "_BYTES_A_SECOND", (room + budget._RENDERER_BYTES) / 5)
+    manifest, size = page("small")
+    assert size == pytest.approx(room, rel=0.15)  # a later block would make up the difference
+    viewer = Viewer(browser, tmp_path / "small", manifest)
+    assert psnr(viewer.picture(1), rendered(run, 1)) > 30
+    viewer.page.close()
 
 
 @pytest.mark.parametrize("moving_count", [0, 60])

@@ -23,7 +23,7 @@ from geodgs_export.web.tracks import ROWS
 
 # Brightness and two kinds of tint, in which colours are less alike than in red, green and blue.
 _COLOUR_AXES = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
-_DEAD_ZONE = 0.15  # of a step: changes over time are rounded towards zero, which costs fewer bits
+_DEAD_ZONE = 0.3  # of a step: changes over time are rounded towards zero, which costs fewer bits
 _VIEWS = 8
 
 
@@ -68,16 +68,18 @@ def _levels(
     return np.log2([shift, turn, detail]).round().clip(min=-20)
 
 
-def _entropy(numbers: np.ndarray) -> float:
-    counts = np.bincount(np.abs(numbers).clip(max=4096).astype(int))
-    return float(-(counts * np.log(counts.clip(min=1) / len(numbers))).sum())
+def _bits(numbers: np.ndarray) -> float:
+    """Roughly, once they are deflated."""
+    counts = np.bincount(numbers.clip(-128, 128).astype(int) + 128, minlength=257)
+    entropy = -(counts * np.log2(counts.clip(min=1) / len(numbers))).sum()
+    return float(entropy + 20 * (counts[0] + counts[-1]))
 
 
 def _plane(numbers: np.ndarray, steps: np.ndarray) -> bytes:
     if not numbers.any():
         return b"\0"
     differences = numbers - np.floor(np.append(0, numbers[:-1] * steps[:-1]) / steps + 0.5)
-    are_alike = _entropy(differences) < _entropy(numbers)
+    are_alike = _bits(differences) < _bits(numbers)
     chosen = (differences if are_alike else numbers).astype(np.int64)
     zigzag = np.where(chosen < 0, -2 * chosen - 1, 2 * chosen)
     small, large = zigzag.clip(max=255).astype("u1"), zigzag[zigzag >= 255].astype("<u4")

@@ -20,6 +20,10 @@ class Tracks(NamedTuple):
     first: int  # counting the frames that were added
     splats: np.ndarray  # (N,): which
     values: np.ndarray  # (frames, ROWS, N)
+    worths: np.ndarray  # (N,): the sum over those frames
+
+    def only(self, chosen: np.ndarray) -> "Tracks":
+        return Tracks(self.first, *(rows[..., chosen] for rows in self[1:]))
 
 
 def table(splats: Splats) -> np.ndarray:
@@ -38,22 +42,23 @@ class Tracker:
     def __init__(self, count: int) -> None:
         self._recent = np.zeros((_LONGEST, sum(ROWS), count), np.float32)  # a ring
         self._ages, self._added = np.zeros(count, int), 0
+        self._worths = np.zeros(count)
 
     def _end(self, ending: np.ndarray) -> list[Tracks]:
         tracks = []
         for age in np.unique(self._ages[ending & (self._ages > 0)]).tolist():
             chosen, first = np.flatnonzero(ending & (self._ages == age)), self._added - age
             frames = [self._recent[i % _LONGEST][:, chosen] for i in range(first, self._added)]
-            tracks.append(Tracks(first, chosen, np.stack(frames)))
-        self._ages[ending] = 0
+            tracks.append(Tracks(first, chosen, np.stack(frames), self._worths[chosen]))
+        self._ages[ending] = self._worths[ending] = 0
         return tracks
 
-    def add(self, splats: Splats) -> list[Tracks]:
-        """Takes the next frame, and returns the tracks that ended before it."""
-        values = table(splats)
+    def add(self, values: np.ndarray, worths: np.ndarray) -> list[Tracks]:
+        """Takes the next frame's `table`, and returns the tracks that ended before it."""
         tracks = self._end(~shows(values) | (self._ages == _LONGEST))
         self._recent[self._added % _LONGEST] = values
         self._ages += shows(values)
+        self._worths += worths
         self._added += 1
         return tracks
 

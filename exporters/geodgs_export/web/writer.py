@@ -3,15 +3,14 @@
 import html
 import json
 import zlib
-from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from itertools import pairwise
 from math import cos, log, radians
 from string import Template
-from typing import Any
 
 import numpy as np
 
@@ -20,18 +19,13 @@ from geodgs.geometry.splats import Splats
 from geodgs_export.folder import BakeFolder
 from geodgs_export.formats.writer import AddFrame, Contents, require_finite
 from geodgs_export.manifest import Manifest
+from geodgs_export.web.budget import ERROR, Block, Budget, worths
 from geodgs_export.web.encoding import encode
 from geodgs_export.web.renderer import LICENCES, MODULES, renderer_files
 from geodgs_export.web.tracks import Tracker, Tracks, shows, table
 
 _NAME = "index.html"
 _OUR_MODULES = "decoding.js", "layer.js", "view.js", "player.js"  # each after those that it imports
-_ERROR = 0.2  # see `encode`
-# In a video, what moves beside the subject is faint and is most of the bytes. It gets as much
-# error, within these limits, as keeps the page to its size.
-_OTHERS_ERRORS = 0.3, 1.1
-_BYTES_A_SECOND, _FEWEST_SECONDS = 2.7e6, 5
-_RENDERER_BYTES = 2e6
 _VIDEO_DEPTH_FACTOR = 3  # a video is watched from near its camera, where depth shows least
 _JUMP_DEGREES = 15  # from frame to frame; beyond it, the cameras are views rather than a path
 
@@ -41,11 +35,12 @@ def _ours(name: str) -> str:
 
 
 def _text(data: bytes) -> str:
-    return b64encode(data).decode()
-
-
-def _size(blocks: list[dict[str, Any]]) -> int:
-    return sum(len(block["data"]) for block in blocks)
+    """Ascii85, whose digits here start at "(" and pass over "<" and the backslash."""
+    padding = -len(data) % 4
+    words = np.frombuffer(data + bytes(padding), ">u4")
+    digits = (words[:, None] // 85 ** np.arange(4, -1, -1) % 85).ravel()
+    letters = 40 + digits + (digits >= 20) + (digits >= 51)
+    return letters[: len(letters) - padding].astype("u1").tobytes().decode()
 
 
 def _is_path(cameras: Sequence[Camera]) -> bool:
@@ -80,45 +75,46 @@ class WebWriter:
         return replace(splats, position=position, log_scale=splats.log_scale - log(frame.scale))
 
     def _block(
-        self, tracks: Tracks, cameras: Sequence[Camera], error: np.ndarray, depth_factor: float
-    ) -> dict[str, Any]:
+        self, cameras: Sequence[Camera], depth_factor: float, tracks: Tracks, error: np.ndarray
+    ) -> Block:
         sh_rest = self._sh_rest[:, tracks.splats]
         header, data = encode(tracks.values, sh_rest, cameras, error, depth_factor)
         return header | {"first": tracks.first, "data": _text(data)}
 
-    def _static_blocks(self, cameras: Sequence[Camera]) -> list[dict[str, Any]]:
+    def _static_blocks(self, cameras: Sequence[Camera]) -> list[Block]:
         values = table(self._normalised(self._contents.middle[self._moving : self._count]))
         shown = np.flatnonzero(shows(values))
-        tracks = Tracks(0, self._moving + shown, values[None, :, shown])
-        return [self._block(tracks, cameras, np.full(len(shown), _ERROR), 1)] if len(shown) else []
+        tracks = Tracks(0, self._moving + shown, values[None, :, shown], np.zeros(len(shown)))
+        return [self._block(cameras, 1, tracks, np.full(len(shown), ERROR))] if len(shown) else []
 
     @contextmanager
     def open(self, folder: BakeFolder, manifest: Manifest) -> Iterator[AddFrame]:
         cameras = [self._contents.frame.camera(frame.camera) for frame in manifest.frames]
-        tracker, centres, static = (
-            Tracker(self._moving),
-            [np.zeros(3)],
-            self._static_blocks(cameras),
-        )
-        blocks: list[dict[str, Any]] = []
+        tracker, centres = Tracker(self._moving), [np.zeros(3)]
+        static, is_video = self._static_blocks(cameras), self._contents.is_video
         seconds = (manifest.frames[-1].index - manifest.frames[0].index + 1) / manifest.fps
-        room = _BYTES_A_SECOND * max(seconds, _FEWEST_SECONDS) - _RENDERER_BYTES - _size(static)
-        is_video = self._contents.is_video
+        budget = Budget(len(cameras), seconds, self._subject, sum(len(b["data"]) for b in static))
+        blocks: list[Block] = []
 
         def store(ended: list[Tracks]) -> None:
             for tracks in ended:
-                excess = _size(blocks) / max(room, 1) - tracks.first / len(cameras)
-                others_error = np.interp(excess, (-0.05, 0.05), _OTHERS_ERRORS)
-                error = np.where(is_video & (tracks.splats >= self._subject), others_error, _ERROR)
                 own = cameras[tracks.first : tracks.first + len(tracks.values)]
-                blocks.append(
-                    self._block(tracks, own, error, _VIDEO_DEPTH_FACTOR if is_video else 1)
-                )
+                if is_video:
+                    blocks.append(
+                        budget.fit(tracks, partial(self._block, own, _VIDEO_DEPTH_FACTOR))
+                    )
+                else:
+                    blocks.append(self._block(own, 1, tracks, np.full(len(tracks.splats), ERROR)))
 
         def add_frame(index: int, splats: Splats) -> None:
-            moving = self._normalised(splats[: self._moving])
-            store(tracker.add(moving))
-            subject = moving[: self._subject]
+            splats, camera = self._normalised(splats[: self._count]), cameras[len(centres) - 1]
+            values, worth = table(splats[: self._moving]), np.zeros(self._moving)
+            if is_video and self._subject < self._moving:
+                others = slice(self._subject, self._moving)
+                worth = worths(splats, others, camera, self._contents.look)[: self._moving]
+            budget.count_frame(int(shows(values).sum()))
+            store(tracker.add(values, worth))
+            subject = splats[: self._subject]
             solid = subject.position[:, subject.opacity_logit[0] > -2].cpu().numpy()
             centres.append(np.median(solid, 1) if solid.size else centres[-1])
 
@@ -138,7 +134,7 @@ class WebWriter:
         sources |= {f"./{name}": _ours(name).encode() for name in _OUR_MODULES}
         modules = {name: _text(zlib.compress(code, 9)) for name, code in sources.items()}
         licences = "\n".join(f"{name}\n\n{self._renderer[name].decode()}" for name in LICENCES)
-        # The title is the only text of the user's. The rest is numbers and base64.
+        # The title is the only text of the user's. The rest is numbers and `_text`.
         page = Template(_ours("page.html")).substitute(
             title=html.escape(self._contents.title),
             scene=json.dumps(scene, separators=(",", ":")),
