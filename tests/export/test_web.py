@@ -104,10 +104,10 @@ def test_the_splats_take_a_tenth_of_the_spz_frames_and_no_path_is_written(video_
 
 def test_a_busy_video_fills_its_budget_and_loses_what_does_not_show(browser, tmp_path, monkeypatch):
     """Three in four of the splats beside the subject are out of view."""
-    rng = np.random.default_rng(0)
-    places = rng.uniform(-1, 1, (4020, 3))
+    places = np.random.default_rng(0).uniform(-1, 1, (4020, 3))
+    colours = 0.5 + 0.3 * places
     places[20:, 0] += 50 * (np.arange(4000) % 4 > 0)
-    splats = make_splats(places, 0.06, rng.random((4020, 3)), 0.5)
+    splats = make_splats(places, 0.06, colours, 0.3)
     run = StagedRun(tmp_path / "run", splats, 4020, cameras=[looking_from((0, -4, 1))] * 3)
     run.has_lifespans, run.subject_count = True, 20
 
@@ -116,12 +116,13 @@ def test_a_busy_video_fills_its_budget_and_loses_what_does_not_show(browser, tmp
         scene = re.search('id="scene">(.*)</script', (tmp_path / name / "index.html").read_text())
         return manifest, sum(len(block["data"]) for block in json.loads(scene[1])["moving"])
 
-    room = 0.45 * page("whole")[1]
+    room = 0.55 * page("whole")[1]
     monkeypatch.setattr(budget, "_BYTES_A_SECOND", (room + budget._RENDERER_BYTES) / 5)
     manifest, size = page("small")
-    assert size == pytest.approx(room, rel=0.15)  # a later block would make up the difference
+    assert size == pytest.approx(room, rel=0.1)
     viewer = Viewer(browser, tmp_path / "small", manifest)
-    assert psnr(viewer.picture(1), rendered(run, 1)) > 30
+    whole = render_splats(run.splats(run.frames[1].time), run.frames[1].camera, LOOKS["viewer"])
+    assert psnr(viewer.picture(1), over(whole.rgba, 0).clamp(0, 1)) > 30
     viewer.page.close()
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
 
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.splats import Splats
@@ -51,6 +53,7 @@ class Budget:
         is_subject, amount = tracks.splats < self._subject_count, tracks.values[:, 0].size
         order = np.argsort(np.where(is_subject, -np.inf, -tracks.worths), kind="stable")
 
+        @cache
         def squeezed(share: float) -> Block:
             subject, others, kept = (
                 np.interp(share, (0, 1), ends)
@@ -60,11 +63,13 @@ class Budget:
             return encode(tracks.only(chosen), np.where(is_subject[chosen], subject, others))
 
         to_come = np.mean(self._shown) * self._frames - self._stored
-        allowed, block = self._room * amount / max(to_come, amount), squeezed(0)
-        if (most := len(block["data"])) > allowed:
-            block = squeezed(1)
-            if (least := len(block["data"])) < allowed:
-                block = squeezed((most**0.5 - allowed**0.5) / (most**0.5 - least**0.5))
+        allowed = self._room * amount / max(to_come, amount)
+
+        def excess(share: float) -> float:
+            return len(squeezed(share)["data"]) - allowed
+
+        share = 0 if excess(0) <= 0 else 1 if excess(1) >= 0 else brentq(excess, 0, 1, xtol=0.04)
+        block = squeezed(share)
         self._room -= len(block["data"])
         self._stored += amount
         return block
