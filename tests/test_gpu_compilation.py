@@ -17,7 +17,8 @@ from geodgs.render.ssim import local_means
 from reference import look_at, random_splats
 from trainers import advance, toy_trainer, toy_video
 
-TARGETS = "sm_75", "sm_86", "sm_90", "gfx1100"
+TARGETS = "sm_86", "sm_75", "sm_90", "gfx1100"
+HARDEST = "project_backward", "follow_nodes_backward", "update"
 TYPES = {torch.float32: "*fp32", torch.int16: "*i16", torch.int32: "*i32", torch.int64: "*i64"}
 
 
@@ -75,9 +76,16 @@ def launches(gpu, toy_dataset, tiny_run, tmp_path_factory):
         patch.setattr(runtime, "launch", record_launch)
         use_every_formula(toy_dataset, tiny_run)
         use_every_written_kernel(gpu, patch)
-    path = tmp_path_factory.mktemp("launches") / "launches.pickle"
-    path.write_bytes(pickle.dumps(found))
-    return path
+    # One emitter writes all formulas, so the other targets get only the hardest.
+    by_size = sorted(
+        (x for x in found if not isinstance(x[0], tuple)), key=lambda x: len(x[0].steps)
+    )
+    largest = {x[0].identifier.rpartition("_")[0]: x for x in by_size}
+    some = found - {*by_size} | {largest[name] for name in HARDEST}
+    folder = tmp_path_factory.mktemp("launches")
+    for target in TARGETS:
+        (folder / target).write_bytes(pickle.dumps(found if target == TARGETS[0] else some))
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +93,12 @@ def compiled(launches):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
 
     def compile_for(target):
-        command = [sys.executable, Path(__file__).with_name("compile_ahead.py"), launches, target]
+        command = [
+            sys.executable,
+            Path(__file__).with_name("compile_ahead.py"),
+            launches / target,
+            target,
+        ]
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -97,14 +110,7 @@ def test_kernels_compile_without_spills(compiled, target):
     result = compiled[target]
     assert result.returncode == 0, result.stderr[-3000:]
     spills = json.loads(result.stdout)
-    for name in (
-        "project_backward",
-        "follow_nodes_backward",
-        "faded_backward",
-        "node_motion_backward",
-        "update",
-        "_list_pairs",
-        "_backward ",
-    ):
+    more = ("faded_backward", "node_motion_backward") if target == TARGETS[0] else ()
+    for name in *HARDEST, *more, "_list_pairs", "_backward ":
         assert any(key.startswith(name) for key in spills), name
     assert {name: size for name, size in spills.items() if size} == {}

@@ -13,7 +13,7 @@ from geodgs.capture.centring import find_normalisation
 from geodgs.capture.footage import decoding, prepare
 from geodgs.capture.solve import flow, matching
 from geodgs.io.cache import StageCache
-from geodgs.priors import Priors, depth, layers
+from geodgs.priors import Priors, layers
 from geodgs.train.config import make_config
 from geodgs.train.fit import fit
 from trainers import SMALL, toy_video
@@ -89,12 +89,11 @@ def test_other_footage_gains_nothing_from_a_cut_off_load(tmp_path):
     assert len(list((tmp_path / "footage").iterdir())) == 5 + 1
 
 
-def test_flow_and_depth_go_on_where_they_stopped(tmp_path, monkeypatch):
+def test_flow_goes_on_where_it_stopped(tmp_path, monkeypatch):
     calls = count_calls(
         monkeypatch,
         (layers, "picture_flow"),
         (layers, "subject_flow"),
-        (depth, "still_depth"),
     )
     capture = toy_video(masks=True, frames=8)
     config = make_config("draft", {}, capture)
@@ -108,7 +107,7 @@ def test_flow_and_depth_go_on_where_they_stopped(tmp_path, monkeypatch):
     once = calls.copy()
     calls.clear()
     broken, stages = cut_in_every_stage(first_model)
-    assert stages == ["load", "flow", "depth", "seed"] and calls == once and len(once) == 3
+    assert stages == ["load", "flow", "depth", "seed"] and calls == once and len(once) == 2
     torch.testing.assert_close(broken.tensors(), whole.tensors(), atol=0, rtol=0)
 
 

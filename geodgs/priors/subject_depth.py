@@ -28,6 +28,7 @@ _TOLERANCES = 0.4, 0.2, 0.1, 0.05, 0.05  # one for each round of reweighting
 # Weights for the shape, of which the guess has 1.
 _MOST_PARALLAX, _SOLE, _PRIOR, _SMOOTH, _STEADY = 100.0, 10.0, 60.0, 3.0, 30_000.0
 _SMOOTH_IN_FLIGHT, _SHAPE_ROUNDS = 300.0, 3
+_CLEARANCE = 0.02  # whatever else is said, a body as a whole is before its background
 _HELD, _PLANTED = 1e4, 0.02
 _SOLE_TOLERANCE = 0.1  # of a body's size
 
@@ -115,6 +116,7 @@ def subject_depths(
             shape = _shape(graph, found, motion, distances, shape)
         fitted = shape + _distances(graph, found, shape, scene.has_parallax)
         fitted += _rigid(scene, graph, found, motion, fitted)
+        fitted -= (graph.body_means(fitted - found.background) + _CLEARANCE).clip(min=0)
     maps, each = [], np.split(fitted, graph.starts[1:-1])
     for guess, points, values in zip(guesses, graph.frames, each, strict=True):
         blur = 0.5 * points.spacing / np.max(guess.step)

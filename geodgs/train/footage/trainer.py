@@ -108,7 +108,9 @@ class FootageTrainer:
             self.room.settle()
         return loss.detach()
 
-    advance = step  # each frame has other Gaussians, so no CUDA graph would be used twice in a row
+    def advance(self) -> Tensor:
+        """Each frame has other Gaussians, so no CUDA graph would be used twice in a row."""
+        return self.step()
 
     def _splats(self, sample: Sample, names: Sequence[str]) -> tuple[Splats | None, int]:
         """And how many of them are the subject's."""
