@@ -12,6 +12,7 @@ from geodgs.io.cache import Arrays
 from geodgs.io.threads import each_frame
 from geodgs.priors.depth import Measured, Scene, coverage
 from geodgs.priors.grids import Grid, filled
+from geodgs.priors.still_depth import floor_inverse
 from geodgs.priors.subject_paths import triangulated_depths
 from geodgs.priors.subject_points import Graph, Points
 from geodgs.progress import Reporter
@@ -47,6 +48,14 @@ def _log_shrinking(before: np.ndarray, after: np.ndarray, spacing: float) -> flo
     ratios = np.hypot(*old[is_tall].T) / (np.hypot(*new[is_tall].T) + 1e-9)
     low, middle, high = np.log(np.quantile(ratios, [0.25, 0.5, 0.75]))
     return float(middle / (1 + ((high - low) / (_LIMBER + abs(middle))) ** 2))
+
+
+def _ground(scene: Scene, frame: int, still: Grid) -> Grid:
+    """Without pits in a floor that is seen: under a subject, they are far more often errors."""
+    if not (scene.floor and scene.floor.is_seen):
+        return still
+    plane = floor_inverse(scene.floor, scene.cameras[frame])
+    return replace(still, values=1 / np.maximum(1 / still.values, plane))
 
 
 def _contacts(points: Points, camera: Camera, guess: Grid, still: Grid, up: np.ndarray) -> Arrays:
@@ -91,7 +100,7 @@ def gather_evidence(
         change = _log_shrinking(zoom * before, xy[:count], points.spacing)
         # The body as a whole goes that far. Its guessed shape may change as it likes.
         change -= (guess[:count] - guesses[i - 1].at(before)).mean() if count else 0
-        found = _contacts(points, cameras[i], guesses[i], still[i], scene.up)
+        found = _contacts(points, cameras[i], guesses[i], _ground(scene, i, still[i]), scene.up)
         prior, trust = _prior_at(priors.get(i), still[i], scene.masks[i], xy)
         return found | {
             "foot": found["foot"] + graph.starts[i],

@@ -13,7 +13,7 @@ from geodgs import GeodgsError
 from geodgs.capture import Selection
 from geodgs.capture.centring import find_normalisation
 from geodgs.capture.floor import on_floor
-from geodgs.priors import Priors
+from geodgs.priors import Priors, still_depth
 from geodgs.priors.grids import Grid
 
 
@@ -61,6 +61,12 @@ def test_the_subject_is_at_its_true_depth_and_not_inside_out(shot):
     found = unaided(shot)
     assert found["subject"] < 0.08 and found["rest"] < 0.1
     assert found["shape"] > (0.85 if shot == "arc" else 0.45)  # only a view that turns measures it
+
+
+def test_a_false_pit_under_the_subject_does_not_sink_it(monkeypatch):
+    completed = still_depth.completed
+    monkeypatch.setattr(still_depth, "completed", lambda *given: 1.5 * completed(*given))
+    assert judged("follow", stood("follow"))["subject"] < 0.08
 
 
 def test_a_rectangle_on_the_floor_gives_a_tripod_its_tilt_and_its_lens():
