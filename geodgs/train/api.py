@@ -54,7 +54,6 @@ def train_run(
         report(progress)
 
     with claim(output, request, resume, overwrite) as folder:
-        keep_freed_memory()
         torch_device = choose_device(device, for_training=True)
         launch = Launch(folder, source, request, torch_device, report_or_stop)
         if not folder.is_staged:
@@ -113,6 +112,7 @@ def _train(launch: Launch, report: Reporter, stop: threading.Event) -> tuple[Run
     else:
         launch.require_same(record := read_record(folder.path))
         trainer, losses = launch.resume(record, capture := launch.reopen(record))
+    keep_freed_memory()
     _log.info("Training on the %s", device_name(launch.device))
     if not TrainingLoop(folder, record, trainer, losses, report).run_while_memory_lasts(stop):
         del trainer  # the failed step may have left it half changed

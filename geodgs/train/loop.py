@@ -10,6 +10,7 @@ from PIL import Image
 
 from geodgs.errors import GeodgsError, memory_errors
 from geodgs.io.images import save_png
+from geodgs.kernels.allocator import release_freed_memory
 from geodgs.progress import Progress, Reporter
 from geodgs.render.images import over, to_pixels
 from geodgs.run.checkpoint import Checkpoint
@@ -75,6 +76,7 @@ class TrainingLoop:
                 losses, began, first = [], time.monotonic(), trainer.steps_done
 
     def _save(self) -> None:
+        release_freed_memory()
         state = self.trainer.tensors() | {"losses": torch.tensor(self.losses, device="cpu")}
         checkpoint = Checkpoint(self.trainer.steps_done, self.trainer.model.tensors(), state)
         self.folder.save(self.record, checkpoint)

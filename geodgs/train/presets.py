@@ -111,8 +111,8 @@ _FEWEST_FRAMES = 30  # a shorter clip gets as many steps, which its static layer
 
 _RIG: Values = {"subject_until": 0, "exposure_rate": 1e-3}
 # For each moment, times the root of the number of cameras.
-_RIG_STEPS = {"draft": 7, "standard": 20, "high": 60}
-_FEWEST_MOMENTS = 8
+_RIG_STEPS = {"draft": 5, "standard": 11, "high": 40}
+_FEWEST_MOMENTS = 15
 
 _STILL: Values = {"motion": "none", "window_until": 0}
 _PAPER_WITH_MASKS: Values = {"outline_weight": 0.1}

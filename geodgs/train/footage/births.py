@@ -20,7 +20,7 @@ from geodgs.train.footage import seeds
 PHASE_STEP = 0.382  # the golden section: each cohort's seeds fall between the last few's
 _DEPTH_CHANGE = 1.08  # in a frame, at most: a track that slips off an edge must not fly away
 _DEPTH_VOXELS = 0.3  # voxels are longer in depth, since a picture shows one surface
-SEEDS_TO_A_NODE = 5
+_SEEDS_TO_A_NODE = 5
 _MOST_OTHERS = 80_000  # alive at a time, or a large and blurred clip would fill the memory
 
 
@@ -118,7 +118,7 @@ class Births:
         middle = 0.25 * np.sign(np.array(tracks.frames) - frame) @ tracks.seen
 
         # The grid lies in the camera's frustum, so that far things get as many nodes as near ones.
-        voxel = np.sqrt(SEEDS_TO_A_NODE * self.pixels_each / share)
+        voxel = np.sqrt(_SEEDS_TO_A_NODE * self.pixels_each / share)
         places = np.c_[xy, _DEPTH_VOXELS * camera.fx * np.log(depth)] / voxel
         sizes = depth / camera.fx, depth * voxel / camera.fx
         return cohort_of(self.config, frame, table, paths, places, *sizes, middle)

@@ -18,9 +18,10 @@ from geodgs.priors.rig.subject_depth import Picture, matched_depths
 from geodgs.priors.rig.views import Views
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage import seeds
-from geodgs.train.footage.births import PHASE_STEP, SEEDS_TO_A_NODE, cohort_of, cohort_share
+from geodgs.train.footage.births import PHASE_STEP, cohort_of, cohort_share
 
 _SEEDING_VIEWS = 10  # at a moment. They take turns, so the cohorts that are alive have them all
+_SEEDS_TO_A_NODE = 18  # a shell of seeds is thick, and the U-Net's memory goes by its nodes
 _PROBES = 48  # across a picture
 _CLOSE = 0.8 * CAMERA_DISTANCE  # a nearer view gets no more seeds than one from here
 _APART = 0.75  # of the spacing: a seed nearer than this to another view's is left out
@@ -143,7 +144,7 @@ class RigBirths:
                     shift = np.median(surfaces[moment + age]["shifts"][int(way > 0), near], axis=1)
                 path[age + way] = path[age] + shift
         voxel = self._pixel * np.sqrt(
-            SEEDS_TO_A_NODE * self.config.subject_pixels / self._share(moment)
+            _SEEDS_TO_A_NODE * self.config.subject_pixels / self._share(moment)
         )
         paths = np.array([path[age] for age in sorted(path)])
         sizes = pixel_size, np.full(len(pixel_size), voxel)
