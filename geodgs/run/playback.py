@@ -43,12 +43,17 @@ class Run:
         )
         self._player = model.player(knots)
 
+    @property
+    def _near(self) -> float:
+        """A rig's camera stands among what the others see, which would be a haze before it."""
+        return NEAR * (3 if self.record.rig else 1)
+
     def _as_trained(self, frames: list[Frame]) -> list[Frame]:
         cameras, scale = [frame.camera for frame in frames], self.record.normalisation.scale
         if self._corrections:
             cameras = self._corrections.cameras(frames, scale)
         return [
-            frame.replace(camera=camera.replace(near=NEAR * scale))
+            frame.replace(camera=camera.replace(near=self._near * scale))
             for frame, camera in zip(frames, cameras, strict=True)
         ]
 
@@ -126,7 +131,8 @@ class Run:
         target, frame = target or self.model.config.appearance, self.record.normalisation
         # Drawn in the normalised frame, where float32 is enough however far off the origin is.
         splats, look = self._normalised_splats(time, target), self.model.config.look(target)
-        rendering = render_splats(splats, frame.camera(camera), look, depth=depth)
+        camera = frame.camera(camera).replace(near=self._near)
+        rendering = render_splats(splats, camera, look, depth=depth)
         if depth:
             rendering.blended[-2] *= frame.scale
         return rendering

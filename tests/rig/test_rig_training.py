@@ -42,6 +42,16 @@ def test_the_subject_lies_on_the_true_ball_between_moments_too(run, frame):
     assert 1.7 * RADIUS < np.ptp(solid[:, 0]) < 2.4 * RADIUS
 
 
+def test_what_is_just_before_a_lens_is_not_drawn(run):
+    camera, nearest = run.test_frames[0].camera, []
+    for gap in 0.25, 1:
+        pose = np.array(camera.camera_to_world)
+        pose[:3, 3] = centre(6 / FPS) - (RADIUS + gap) * camera.forward
+        depth = run.render(camera.replace(camera_to_world=pose), 6 / FPS, depth=True).depth
+        nearest.append(float(depth[depth > 0].min()))
+    assert nearest[0] > 0.35 and nearest[1] == pytest.approx(1, abs=0.25)
+
+
 def test_every_camera_comes_with_its_plates(run):
     assert [(view.name, view.is_held_out) for view in run.views] == [
         (f"cam{i}", i == 2) for i in range(6)
