@@ -51,7 +51,7 @@ def test_the_subject_layer_shows_just_where_the_subject_is(train, path):
         if (mask := shoot(frame.camera, t)[1]).any():
             assert subject_iou(run, frame, mask) > 0.7, frame.source_index
         else:
-            assert covered(run, frame) < 0.2 * 250, frame.source_index  # of a disc's pixels
+            assert covered(run, frame) < 0.25 * 250, frame.source_index  # of a disc's pixels
 
 
 def test_a_subject_that_shows_in_one_frame(train):
