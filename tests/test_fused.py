@@ -75,6 +75,23 @@ def test_exp_and_log_hold_over_their_range(device):
     )
 
 
+@fused
+def add_and_double(a, b):
+    return [[x + y for x, y in zip(a, b, strict=True)], [2 * y for y in b]]
+
+
+def test_a_slice_of_columns_is_read_and_written_where_it_lies(device):
+    a, b = torch.randn(2, 3, 70, generator=torch.Generator().manual_seed(0)).to(device)
+    expected = torch.cat([a, b])
+    expected[:3, 5:42] += b[:, 20:57]
+    expected[3:, 20:57] *= 2
+    assert torch.equal(add_and_double(a[:, 5:42], b[:, 20:57])[0], expected[:3, 5:42])
+    add_and_double.in_place(a[:, 5:42], b[:, 20:57])
+    assert torch.equal(torch.cat([a, b]), expected)
+    with pytest.raises(ValueError, match="contiguous"):
+        add_and_double.in_place(a[:, ::2], b[:, :35])
+
+
 def test_mismatched_arguments_are_refused_before_any_memory_is_touched():
     with pytest.raises(ValueError, match="number of elements"):
         motion.move_each(*rows(5, 3, 6, 3), *rows(4, 12))

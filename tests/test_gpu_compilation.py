@@ -62,7 +62,8 @@ def launches(gpu, toy_dataset, tiny_run, tmp_path_factory):
         return tuple(TYPES[a.dtype] if torch.is_tensor(a) else "i32" for a in arguments)
 
     def record_program(program, tensors, count):
-        found.add((program, types([*tensors, count]), 4, (("BLOCK", programs.BLOCK),)))
+        given = types(programs.arguments(program, tensors, count))
+        found.add((program, given, 4, (("BLOCK", programs.BLOCK),)))
         run_program(program, tensors, count)
 
     def record_launch(kernel, grid, *arguments, warps=4, **constants):

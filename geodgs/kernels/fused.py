@@ -37,6 +37,21 @@ class Fused:
         self.__doc__ = formula.__doc__
 
     def __call__(self, *arguments: Tensor | Lookup, **options: Hashable) -> tuple[Tensor, ...]:
+        trace, tensors = self._traced(arguments, options)
+        return _Run.apply(trace, *tensors)
+
+    def in_place(self, *arguments: Tensor, **options: Hashable) -> None:
+        """The results replace the first arguments. Each must depend on the row that it replaces."""
+        trace, tensors = self._traced(arguments, options)
+        count, outputs = _element_count(trace.slots, tensors), tensors[: len(trace.outputs)]
+        if any(_packed(slot, x) is not x for slot, x in zip(trace.slots, outputs, strict=False)):
+            raise ValueError("a row that is written in place must be contiguous")
+        inputs = [*map(_packed, trace.slots, tensors)]
+        backend_for(tensors[0].device).run_program(_forward_program(trace), inputs + outputs, count)
+
+    def _traced(
+        self, arguments: Sequence[Tensor | Lookup], options: dict[str, Hashable]
+    ) -> tuple[Trace, list[Tensor]]:
         slots: list[Slot] = []
         tensors: list[Tensor] = []
         for argument in arguments:
@@ -48,8 +63,7 @@ class Fused:
             else:
                 slots.append(Slot("rows" if argument.dim() == 2 else "uniform", argument.shape[0]))
                 tensors.append(argument)
-        trace = _trace(self.formula, tuple(slots), tuple(options.items()))
-        return _Run.apply(trace, *tensors)
+        return _trace(self.formula, tuple(slots), tuple(options.items())), tensors
 
     def unfused(self, *arguments: Tensor | Lookup, **options: Hashable) -> tuple[Tensor, ...]:
         """The same formula as ordinary torch operations, in any precision."""
@@ -83,18 +97,23 @@ def _element_count(slots: Sequence[Slot], tensors: Sequence[Tensor]) -> int:
                 f"expected {dtype} on {tensors[0].device}, "
                 f"got {tensor.dtype} {tuple(tensor.shape)} on {tensor.device}"
             )
-        if slot.kind in ("rows", "index"):
+        if slot.has_stride:
             counts.add(tensor.shape[1])
     if len(counts) != 1:
         raise ValueError(f"arguments differ in their number of elements: {sorted(counts)}")
     return counts.pop()
 
 
+def _packed(slot: Slot, tensor: Tensor) -> Tensor:
+    """As kernels read it. A slice of columns needs no copy."""
+    return tensor if slot.has_stride and tensor.stride(1) == 1 else tensor.contiguous()
+
+
 class _Run(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, trace: Trace, *tensors: Tensor) -> tuple[Tensor, ...]:
         count = _element_count(trace.slots, tensors)
-        inputs = [tensor.contiguous() for tensor in tensors]
+        inputs = [*map(_packed, trace.slots, tensors)]
         outputs = [inputs[0].new_empty((len(rows), count)) for rows in trace.outputs]
         ctx.trace, ctx.count, ctx.backend = trace, count, backend_for(inputs[0].device)
         ctx.backend.run_program(_forward_program(trace), inputs + outputs, count)
@@ -107,9 +126,10 @@ class _Run(torch.autograd.Function):
         inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
         given = tuple(grad is not None for grad in grad_outputs)
         grads = [
-            (torch.empty_like if slot.kind == "rows" else torch.zeros_like)(x) if want else None
+            (x.new_empty if slot.kind == "rows" else x.new_zeros)(x.shape) if want else None
             for x, slot, want in zip(inputs, ctx.trace.slots, wanted, strict=True)
         ]
-        tensors = [x.contiguous() for x in (*inputs, *grad_outputs, *grads) if x is not None]
-        ctx.backend.run_program(_backward_program(ctx.trace, given, wanted), tensors, ctx.count)
+        program = _backward_program(ctx.trace, given, wanted)
+        tensors = [x for x in (*inputs, *grad_outputs, *grads) if x is not None]
+        ctx.backend.run_program(program, [*map(_packed, program.slots, tensors)], ctx.count)
         return None, *grads

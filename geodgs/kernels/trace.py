@@ -16,12 +16,17 @@ class Slot:
     rows: (rows, N), a value per element. uniform: (rows,), shared by all elements.
     table: (M, columns), of which each element reads the lines that slot `index` names.
     index: (rows, N) int32. Writing to a uniform or a table adds to it.
+    The rows of `rows` and `index` may be any distance apart, as those of a slice of columns are.
     """
 
     kind: Literal["rows", "uniform", "table", "index"]
     rows: int
     columns: int = 0
     index: int = -1
+
+    @property
+    def has_stride(self) -> bool:
+        return self.kind in ("rows", "index")
 
 
 class Step(NamedTuple):
@@ -174,8 +179,9 @@ class Trace:
         self.outputs = formula(*arguments)
 
     def forward(self) -> Program:
-        written = [(Slot("rows", len(rows)), dict(enumerate(rows))) for rows in self.outputs]
-        return _link(self.name, self.slots, written)
+        stores = [(i, row, x) for i, rows in enumerate(self.outputs) for row, x in enumerate(rows)]
+        stores.sort(key=lambda store: store[1])  # by row, or a GPU would run out of registers
+        return _link(self.name, self.slots, [Slot("rows", len(r)) for r in self.outputs], stores)
 
     def backward(self, given: Sequence[bool], wanted: Sequence[bool]) -> Program:
         """Reads the arguments and the `given` output gradients, and writes the `wanted` ones."""
@@ -186,21 +192,23 @@ class Trace:
                 seeds += list(zip(rows, self.graph.load(len(read) - 1, read[-1]), strict=True))
         gradients = _backpropagate(self.graph, seeds)
         zero = self.graph.add("const", detail=(0.0,))
-        written = []
+        written, stores = list[Slot](), []
         for i, rows in self.inputs.items():
             if wanted[i]:
-                slot = self.slots[i]
-                values = {
-                    row: gradients.get(x, zero)
+                stores += [
+                    (len(written), row, gradients.get(x, zero))
                     for row, x in enumerate(rows)
-                    if x in gradients or slot.kind == "rows"
-                }
-                written.append((slot, values))
-        return _link(f"{self.name}_backward", read, written)
+                    if x in gradients or self.slots[i].kind == "rows"
+                ]
+                written.append(self.slots[i])
+        return _link(f"{self.name}_backward", read, written, stores)
 
 
 def _link(
-    name: str, read: Sequence[Slot], written: Sequence[tuple[Slot, dict[int, Symbol]]]
+    name: str,
+    read: Sequence[Slot],
+    written: Sequence[Slot],
+    stores: Sequence[tuple[int, int, Symbol]],  # a place in `written`, a row, and its value
 ) -> Program:
     """Orders the steps that the written values need, and drops the rest."""
     steps: list[Step] = []
@@ -220,7 +228,6 @@ def _link(
                 steps.append(symbol.step._replace(inputs=tuple(placed[x] for x in symbol.operands)))
         return placed[root]
 
-    for position, (_, values) in enumerate(written, start=len(read)):
-        for row, value in values.items():
-            steps.append(Step("store", (place(value),), (position, row)))
-    return Program(name, (*read, *(slot for slot, _ in written)), tuple(steps), len(read))
+    for output, row, value in stores:
+        steps.append(Step("store", (place(value),), (len(read) + output, row)))
+    return Program(name, (*read, *written), tuple(steps), len(read))

@@ -98,7 +98,8 @@ def test_triton_builds_a_launcher_a_traced_kernel_and_a_written_one(wine, monkey
     launches = [(blending, types, 1, (("PLANES", 3), ("TILE", 8)))]
 
     def record(program, tensors, count):
-        launches.append((program, (*["*fp32"] * len(tensors), "i32"), 4, (("BLOCK", 128),)))
+        sizes = ["i32"] * (1 + sum(slot.has_stride for slot in program.slots))
+        launches.append((program, (*["*fp32"] * len(tensors), *sizes), 4, (("BLOCK", 128),)))
 
     monkeypatch.setattr("geodgs.kernels.cpu.run_program", record)
     assert random_splats(1, 0).quat_wxyz.shape == (4, 1)

@@ -18,6 +18,7 @@ from geodgs.kernels.trace import Program
 
 _LANES = 16  # one cache line of each row
 _ELEMENTS_PER_THREAD = 512  # waking a thread for fewer costs more than it saves
+_PREFETCH = int(__import__("os").environ.get("PF", 64))  # elements ahead
 _I64 = ir.IntType(64)
 # Numba notices only changes to this file, and an upgrade leaves its cache in place.
 _EMITTER = f"{zlib.crc32(Path(__file__).with_name('vector_ir.py').read_bytes()):08x}"
@@ -33,10 +34,11 @@ class _Block:
         addresses, self.count, self.start = arguments
         self.builder, self.program = builder, program
         self.math, self.quad = VectorMath(builder, _LANES), VectorMath(builder, 4)
-        self.bases = [
-            builder.inttoptr(builder.load(builder.gep(addresses, [_I64(i)])), F32.as_pointer())
-            for i in range(len(program.slots))
+        given = [
+            builder.load(builder.gep(addresses, [_I64(i)])) for i in range(2 * len(program.slots))
         ]
+        self.bases = [builder.inttoptr(address, F32.as_pointer()) for address in given[::2]]
+        self.strides = given[1::2]
         left = builder.trunc(builder.sub(self.count, self.start), I32)
         lanes = ir.Constant(self.math.ints, [I32(i) for i in range(_LANES)])
         self.mask = builder.icmp_signed("<", lanes, self.math.broadcast(left))
@@ -56,7 +58,10 @@ class _Block:
         return self.builder.gep(self.bases[slot], [offset])
 
     def row(self, slot: int, row: int) -> ir.Value:
-        offset = self.builder.add(self.builder.mul(self.count, _I64(row)), self.start)
+        offset = self.builder.add(self.builder.mul(self.strides[slot], _I64(row)), self.start)
+        # There are more rows than a processor's own prefetcher can follow.
+        ahead = self.at(slot, self.builder.add(offset, _I64(_PREFETCH)))
+        self.math.call("llvm.prefetch.p0", ir.VoidType(), ahead, I32(0), I32(3), I32(1))
         return self.builder.bitcast(self.at(slot, offset), self.math.floats.as_pointer())
 
     def load(self, slot: int, row: int) -> ir.Value:
@@ -174,7 +179,8 @@ def run_program(program: Program, tensors: list[Tensor], count: int) -> None:
     if program.identifier not in _kernels:
         _kernels[program.identifier] = _compile(program)
     threads = min(thread_count(), count // _ELEMENTS_PER_THREAD + 1)
-    addresses = np.array([[tensor.data_ptr() for tensor in tensors]] * threads, np.int64)
+    places = [number for tensor in tensors for number in (tensor.data_ptr(), tensor.stride(0))]
+    addresses = np.array([places] * threads, np.int64)
     # Sums go to a buffer for each thread, so results do not depend on timing.
     partial_sums = {}
     for i in range(program.first_output, len(tensors)):
@@ -182,7 +188,7 @@ def run_program(program: Program, tensors: list[Tensor], count: int) -> None:
         if kind != "rows":
             lanes = _LANES if kind == "uniform" else 1
             partial_sums[i] = np.zeros((threads, *tensors[i].shape, lanes), np.float32)
-            addresses[:, i] = [buffer.ctypes.data for buffer in partial_sums[i]]
+            addresses[:, 2 * i] = [buffer.ctypes.data for buffer in partial_sums[i]]
     _spread(_kernels[program.identifier].address, addresses, count)
     for i, buffer in partial_sums.items():
         tensors[i].copy_(torch.from_numpy(buffer.sum((0, -1))))

@@ -40,7 +40,17 @@ def _address(program: Program, position: int, row: int) -> str:
     if slot.kind == "table":
         line, column = divmod(row, slot.columns)
         return f"s{position} + (line{slot.index}_{line} * {slot.columns} + {column})"
-    return f"s{position} + ({row} * count + i)"
+    return f"s{position} + ({row} * stride{position} + i)"
+
+
+def _parameters(program: Program) -> list[str]:
+    strides = [f"stride{i}" for i, slot in enumerate(program.slots) if slot.has_stride]
+    return [*(f"s{i}" for i in range(len(program.slots))), *strides, "count"]
+
+
+def arguments(program: Program, tensors: list[Tensor], count: int) -> list[Tensor | int]:
+    pairs = zip(program.slots, tensors, strict=True)
+    return [*tensors, *(tensor.stride(0) for slot, tensor in pairs if slot.has_stride), count]
 
 
 def _source(program: Program) -> str:
@@ -63,8 +73,7 @@ def _source(program: Program) -> str:
             lines.append(statement.format(_address(program, *detail), *operands))
         else:
             lines.append(f"v{n} = {_EXPRESSIONS[op].format(*operands)}")
-    pointers = "".join(f"s{i}, " for i in range(len(program.slots)))
-    header = f"def {program.identifier}({pointers}count, BLOCK: tl.constexpr):"
+    header = f"def {program.identifier}({', '.join(_parameters(program))}, BLOCK: tl.constexpr):"
     return "\n    ".join([header, *lines]) + "\n"
 
 
@@ -76,10 +85,11 @@ def kernel_for(program: Program) -> Any:
         linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
         scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
         exec(compile(source, filename, "exec"), scope)
-        everything = list(range(len(program.slots) + 1))  # so that one compilation serves all sizes
+        everything = _parameters(program)  # so that one compilation serves all sizes
         _kernels[name] = triton.jit(scope[name], do_not_specialize=everything)
     return _kernels[name]
 
 
 def run_program(program: Program, tensors: list[Tensor], count: int) -> None:
-    runtime.launch(kernel_for(program), triton.cdiv(count, BLOCK), *tensors, count, BLOCK=BLOCK)
+    given = arguments(program, tensors, count)
+    runtime.launch(kernel_for(program), triton.cdiv(count, BLOCK), *given, BLOCK=BLOCK)

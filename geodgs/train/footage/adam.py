@@ -13,24 +13,30 @@ _MOMENTUM, _SQUARES = 0.8, 0.98
 
 @fused
 def _update(
-    value: Rows, grad: Rows, state: Rows, unit: Rows, rates: Rows, *, lengths: tuple[int, ...]
+    value: Rows,
+    first: Rows,
+    second: Rows,
+    weights: Rows,
+    grad: Rows,
+    unit: Rows,
+    is_free: Rows,
+    rates: Rows,
+    *,
+    lengths: tuple[int, ...],
 ) -> list[Rows]:
-    """`state` is the first moments, the second, and the weight that each kind has gathered.
-
-    Gives each row's value and moments together, or a GPU would run out of registers; then weights.
-    """
-    rows, total = len(value), sum((g.abs() for g in grad[1:]), grad[0].abs())
-    seen = (0 * total + 1).where(total > 0, 0)
+    """`weights` are what the `first` and `second` moments have gathered."""
+    total = sum((g.abs() for g in grad[1:]), grad[0].abs())
+    seen = (is_free[0] if is_free else 0 * total + 1).where(total > 0, 0)
     fast, slow = seen * (1 - _MOMENTUM), seen * (1 - _SQUARES)
-    first = [m + fast * (g - m) for m, g in zip(state[:rows], grad, strict=True)]
-    second = [v + slow * (g * g + 1e-16 - v) for v, g in zip(state[rows:-2], grad, strict=True)]
-    weights = state[-2] + fast * (1 - state[-2]), state[-1] + slow * (1 - state[-1])
+    first = [m + fast * (g - m) for m, g in zip(first, grad, strict=True)]
+    second = [v + slow * (g * g + 1e-16 - v) for v, g in zip(second, grad, strict=True)]
+    weights = weights[0] + fast * (1 - weights[0]), weights[1] + slow * (1 - weights[1])
     gain = seen * weights[1].sqrt() / (weights[0] + 1e-12)
     moved = []
-    for i in range(rows):
+    for i, x in enumerate(value):
         rate = gain * rates[i] * unit[0] if i in lengths else gain * rates[i]
-        moved += [value[i] - rate * first[i] / (second[i] + 1e-20).sqrt(), first[i], second[i]]
-    return [moved, weights]
+        moved.append(x - rate * first[i] / (second[i] + 1e-20).sqrt())
+    return [moved, first, second, weights]
 
 
 class SparseAdam:
@@ -43,23 +49,22 @@ class SparseAdam:
         self.table, self._unit, self._lengths = table, unit, tuple(lengths)
         self._rates = table.new_tensor(rates)
         self.state = table.new_zeros(2 * len(table) + 2, table.shape[1])
-        self.is_free: Tensor | None = None  # (1, N) of 0 and 1: only those columns move
+        self.is_free = table[:0]  # or (1, N) of 0 and 1: only those columns move
         self._taken: tuple[slice | Tensor, Tensor] | None = None
 
     def take(self, columns: slice | Tensor) -> Tensor:
-        """A copy, whose gradient the next `step` applies."""
-        self._taken = columns, self.table[:, columns].contiguous().detach().requires_grad_()
+        """Those columns, whose gradient the next `step` applies."""
+        self._taken = columns, self.table[:, columns].detach().requires_grad_()
         return self._taken[1]
 
     @torch.no_grad()
     def step(self, share_of_rate: float) -> None:
         taken, self._taken = self._taken, None
-        if taken is not None and taken[1].grad is not None:
-            columns, value = taken
-            own = self.state[:, columns], self._unit[:, columns], self._rates * share_of_rate
-            grad = taken[1].grad
-            grad = grad if self.is_free is None else grad.mul_(self.is_free[:, columns])
-            moved, weights = _update(value, grad, *own, lengths=self._lengths)
-            for i, rows in enumerate((self.table, *self.state[:-2].chunk(2))):
-                rows[:, columns] = moved[i::3]
-            self.state[-2:, columns] = weights
+        if taken is None or (grad := taken[1].grad) is None:
+            return
+        columns, value = taken
+        state, rows = self.state[:, columns], len(value)
+        own = self._unit[:, columns], self.is_free[:, columns], self._rates * share_of_rate
+        _update.in_place(value, *state.split([rows, rows, 2]), grad, *own, lengths=self._lengths)
+        if not isinstance(columns, slice):  # then they were copies
+            self.table[:, columns], self.state[:, columns] = value, state

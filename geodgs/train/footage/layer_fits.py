@@ -96,8 +96,8 @@ class StaticFit(LayerFit):
         super().__init__(layer, config, SparseAdam(layer.table, rates, layer.pixel_size, range(3)))
         cameras, points = samples.cameras, layer.table[:3].T.cpu().numpy()
         # What little of these shows through the subject would train them to its colours.
-        self._is_free = layer.table.new_tensor(~samples.always_covers(points))[None]
-        self.adams["table"].is_free, points = self._is_free, points[::_CULLING_STRIDE]
+        self.adams["table"].is_free = layer.table.new_tensor(~samples.always_covers(points))[None]
+        points = points[::_CULLING_STRIDE]
         # The seeds are in order of frame, so those that a frame may show are one run of columns.
         self._spans = torch.zeros(len(cameras), 2, dtype=torch.int64, device="cpu")
         for span, camera in zip(self._spans, cameras, strict=True):
@@ -118,14 +118,14 @@ class StaticFit(LayerFit):
 
     def start_refit(self) -> None:
         super().start_refit()
-        self.adams["refit"].is_free = self._is_free
+        self.adams["refit"].is_free = self.adams["table"].is_free
 
     def keep_in_range(self) -> None:
         super().keep_in_range()
         self.layer.table[_rows("sh_dc").stop :].clamp_(-1, 1)  # as Cycles does
 
     def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | {"spans": self._spans, "is_free": self._is_free}
+        return super().tensors() | {"spans": self._spans, "is_free": self.adams["table"].is_free}
 
 
 class CohortFit(LayerFit):
