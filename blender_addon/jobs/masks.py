@@ -8,7 +8,7 @@ from ..nodes.tree import IS_BLENDER_4
 from ..scene.compositor import output_socket, scene_tree
 from .job import Job, Steps
 
-_LONGER_SIDE = 1280
+_LONGER_SIDE = 1920
 
 
 def write_masks(

@@ -17,7 +17,7 @@ from .pipeline import Pipeline, can_resume, run_folder
 
 # Roughly what the trainer makes of footage, for each pixel of a frame, whatever the quality.
 _STATIC_SPLATS, _SPLATS_BORN, _MOVING_SLOTS = 0.5, 0.012, 0.12
-_DEFAULT_MAX_SIZE, _MOST_TRAINED = 1280, 300
+_DEFAULT_MAX_SIZE, _MOST_TRAINED = 1920, 300
 CLIP_KINDS = "video", "images"  # of source, as `geodgs info` names them
 _FORMAT = "usd" if bpy.app.build_options.usd else "ply"
 _PICTURES = {*bpy.path.extensions_image, ".exr", ".dpx", ".heic", ".heif", ".hif"}

@@ -2,18 +2,26 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Generator
+from contextlib import AbstractContextManager, closing
+from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 
 import bpy
 
 from ..errors import Problem
+from ..io.sources import open_bake
 from ..paths import blend_path
+from ..scene import preview
 from ..scene.clips import picture_times
 from . import monitor
 from .job import Job, Steps
 from .masks import write_masks
 from .request import Request
+
+_WORTH_A_PREVIEW = 60  # seconds of training left
 
 
 def train(request: Request, job: Job) -> Steps:
@@ -23,8 +31,53 @@ def train(request: Request, job: Job) -> Steps:
         options = options + (yield from _options_from_scene(request, job))
     if request.mask_options:
         options = [*options, f"--masks={(yield from _follow_clicks(request, job))}"]
-    bake = yield from request.pipeline.train_and_bake(job, options)
+    yield from _train_with_preview(request, job, options)
+    bake = yield from request.pipeline.bake(job)
     yield from _import_result(job, request, bake)
+
+
+def _train_with_preview(request: Request, job: Job, options: list[str]) -> Steps:
+    """The preview is a job of its own, so that it can fail and training go on."""
+    side, pictures = None, 0
+    try:
+        with closing(request.pipeline.train(job, options)) as steps:
+            for _ in steps:
+                # A picture follows a checkpoint. The first one's estimate counts compiling.
+                pictures += bool(job.preview)
+                is_long = (job.seconds_left or 0) > _WORTH_A_PREVIEW
+                if side is None and pictures > 1 and is_long:
+                    folder = Path(mkdtemp(prefix="geodgs-preview-", dir=bpy.app.tempdir))
+                    side = Job("preview", partial(_preview, request, folder), folder / "log.txt")
+                if side and side.state == "running":
+                    side.poll()
+                    job.remarks += [side.message] if side.message else []
+                yield
+    finally:
+        if side:
+            side.abort(let_it_save=False)
+
+
+def _preview(request: Request, folder: Path, job: Job) -> Steps:
+    pipeline = request.pipeline
+    if not pipeline.record()["model"]["lifespan_reach"]:
+        return  # only a video's first splats already look like it
+    yield from pipeline.bake_preview(job, folder / "bake")
+    yield from when_free(job)
+    with _in_scene(request):
+        preview.add(bpy.context, open_bake(folder / "bake"), pipeline.source.stem, _key(request))
+    bpy.ops.ed.undo_push(message="Preview")
+    job.message = "A preview is on the timeline. The result will take its place"
+
+
+def _key(request: Request) -> str:
+    """Not the path itself, which a saved .blend would give away."""
+    return hashlib.sha256(os.fsencode(request.pipeline.output)).hexdigest()[:12]
+
+
+def _in_scene(request: Request) -> AbstractContextManager[object]:
+    scene = bpy.data.scenes.get(request.scene_name, bpy.context.scene)
+    layer = bpy.context.view_layer if scene == bpy.context.scene else scene.view_layers[0]
+    return bpy.context.temp_override(scene=scene, view_layer=layer)
 
 
 def _follow_clicks(request: Request, job: Job) -> Generator[None, None, Path]:
@@ -70,11 +123,10 @@ def when_free(job: Job) -> Steps:
 
 def _import_result(job: Job, request: Request, bake: Path) -> Steps:
     yield from when_free(job)
-    scene = bpy.data.scenes.get(request.scene_name, bpy.context.scene)
-    layer = bpy.context.view_layer if scene == bpy.context.scene else scene.view_layers[0]
-    with bpy.context.temp_override(scene=scene, view_layer=layer):
+    with _in_scene(request):
         bpy.ops.geodgs.import_bake(filepath=str(bake), title=request.pipeline.source.stem)
-        root = layer.objects.active
+        root = bpy.context.view_layer.objects.active
+        preview.give_way(_key(request), root)
         root.geodgs.footage = blend_path(request.footage)
     bpy.ops.ed.undo_push(message="Train from Footage")
     job.message = f"{root.name} is on the timeline. Next, press Set Up Shot"

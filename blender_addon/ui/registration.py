@@ -3,7 +3,7 @@
 import bpy
 
 from ..jobs import monitor
-from ..scene import bake_links, sequence
+from ..scene import bake_links, preview, sequence
 from . import (
     cleanup_operators,
     floor,
@@ -19,7 +19,7 @@ from . import (
 
 _OPERATORS = sequence_operators, time_operators, cleanup_operators, job_operators, picking, floor
 _MODULES = settings, preferences, *_OPERATORS, panels, sequence_panels
-_HANDLERS = *bake_links.HANDLERS, *sequence.HANDLERS
+_HANDLERS = *bake_links.HANDLERS, *preview.HANDLERS, *sequence.HANDLERS
 _register_classes, _unregister_classes = bpy.utils.register_classes_factory(
     [item for module in _MODULES for item in module.CLASSES]
 )

@@ -74,6 +74,22 @@ def test_a_clip_is_trained_cancelled_resumed_and_put_on_the_timeline(blender, cl
     assert (Path(result["footage"]), result["range"]) == (clip, [1, COUNT])
 
 
+def test_a_preview_plays_during_training_and_gives_way_to_the_result(
+    blender, clip, panel, tmp_path
+):
+    panel["settings"] |= {"steps": 100_000}
+    result = blender.call("jobs.train_with_preview", **panel, blend=tmp_path / "early.blend")
+    assert (result["stage"], result["active"], result["state"]) == ("Training", "prop", "done")
+    assert result["set_up"]  # the refusal
+    early, late = result["early"], result["late"]
+    assert None not in early[f"{clip.stem} preview static"]
+    assert early[f"{clip.stem} preview camera"][0] != early[f"{clip.stem} preview camera"][1]
+    assert None not in late[f"{clip.stem} static"]
+    assert not [name for name in result["names"] if "preview" in name]
+    assert (result["camera"], result["prop"]) == (f"{clip.stem} camera", [clip.stem, 3])
+    assert result["reopened"] == {"prop": 3}
+
+
 def test_a_solve_and_a_mask_from_blender_are_trained_with(each_blender, pictures, panel, tmp_path):
     terms = {"k1": -0.05, "p1": 0.01, "p2": -0.02}
     lens = Distortion(width=SIZE[0], height=SIZE[1], fx=FOCAL, fy=FOCAL, cx=124, cy=83, **terms)

@@ -3,7 +3,6 @@
 import json
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 EXTENSIONS = Path(sys.argv[1])
@@ -26,7 +25,12 @@ def unmet_requirement():
 
 def _follow(pipeline, options, cancel):
     log = pipeline.output / "job.log"
-    job = Job("training", partial(pipeline.train_and_bake, options=options), log)
+
+    def work(job):
+        yield from pipeline.train(job, options)
+        yield from pipeline.bake(job)
+
+    job = Job("training", work, log)
     while job.state == "running":
         job.poll()
         if cancel and job.stage == "Training" and job.fraction and not job.is_cancelling:

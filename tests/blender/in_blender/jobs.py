@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 from unittest.mock import MagicMock, patch
@@ -51,6 +52,43 @@ def train_cancel_resume(python, settings):
         "footage": bpy.context.object.geodgs.footage,
         "range": [bpy.context.scene.frame_start, bpy.context.scene.frame_end],
     }
+
+
+def train_with_preview(python, settings, blend):
+    """Moves the preview and hangs a prop on it. `blend` is saved while it is there."""
+    start_with_addon()
+    fill_in(python, **settings)
+    addon("jobs.training")._WORTH_A_PREVIEW = 0
+    scene, prop = bpy.context.scene, bpy.data.objects.new("prop", None)
+    scene.collection.objects.link(prop)
+    addon("scene.rig").select_only(bpy.context.view_layer, prop)
+
+    def preview(job=None):
+        return next((o for o in scene.objects if o.name.endswith("preview")), None)
+
+    bpy.ops.geodgs.train()
+    job, _ = wait(until=preview)
+    assert preview(), outcome(job)
+    result = {"stage": job.stage, "early": shown([1, 6]), "active": bpy.context.object.name}
+    result["set_up"] = error_of(bpy.ops.geodgs.set_up_shot)
+    preview().location.x, prop.parent = 3, preview()
+    bpy.context.view_layer.update()
+    bpy.ops.wm.save_as_mainfile(filepath=blend, copy=True)
+    bpy.ops.geodgs.cancel()
+    wait()
+    # The run as it stands passes for finished.
+    with patch.object(addon("jobs.pipeline").Pipeline, "train", lambda *_: (yield)):
+        bpy.ops.geodgs.train(resume=True)
+        result["state"] = wait()[0].state
+    result |= {
+        "late": shown([1, 6]),
+        "names": [*bpy.data.objects.keys(), *bpy.data.collections.keys()],
+    }
+    result |= {"camera": scene.camera.name, "prop": [prop.parent.name, prop.matrix_world[0][3]]}
+    for folder in Path(bpy.app.tempdir).glob("geodgs-preview-*"):
+        shutil.rmtree(folder)
+    bpy.ops.wm.open_mainfile(filepath=blend)
+    return result | {"reopened": {o.name: o.location.x for o in bpy.data.objects}}
 
 
 def train_once(python, settings, kill=False):
