@@ -1,10 +1,11 @@
 """Check and measure a GPU in under ten minutes: the tests, the rasterizer beside peers, training.
 
-    python benchmarks/gpu.py [DATASET] [--preset standard] [--steps N] [--set NAME=VALUE]
+    python benchmarks/gpu.py [SOURCE ...] [--preset standard] [--steps N] [--set NAME=VALUE]
     python benchmarks/gpu.py --device cpu --tiny       # tries this script without a card
+    python benchmarks/gpu.py --pack RUN FOLDER         # a video's run, as a SOURCE
 
-Without a dataset it makes one. It runs from a bare checkout, and needs neither av, pycolmap,
-plyfile nor usd-core.
+A source is a dataset, or a packed clip, which needs no solve and no model. By default it makes one
+of each. It runs from a bare checkout, and needs neither av, pycolmap, plyfile nor usd-core.
 """
 
 import argparse
@@ -28,18 +29,21 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 import psutil  # noqa: E402
 import torch  # noqa: E402
+from PIL import Image  # noqa: E402
 from rasterizer import SCENES, milliseconds, sphere_scene  # noqa: E402
 
-from geodgs import LOOKS, Run, evaluate_run, train_run  # noqa: E402
-from geodgs.capture import load_capture  # noqa: E402
+from geodgs import LOOKS, Run, evaluate_run, load_run, train_run  # noqa: E402
+from geodgs.capture.cameras_file import Cameras  # noqa: E402
 from geodgs.kernels import backend_for  # noqa: E402
 from geodgs.kernels.devices import choose_device, device_name, versions  # noqa: E402
 from geodgs.kernels.pair_room import PairRoom  # noqa: E402
 from geodgs.model.cohorts import Cohorts  # noqa: E402
 from geodgs.model.footage import FootageModel  # noqa: E402
 from geodgs.priors import Priors  # noqa: E402
+from geodgs.progress import Progress  # noqa: E402
 from geodgs.render import View, rasterize, rasterizer  # noqa: E402
 from geodgs.render.inria import inria_rasterizer  # noqa: E402
+from geodgs.run.inputs import dataset_of, stored_footage, trained_footage  # noqa: E402
 from geodgs.train.config import TrainConfig, parse_settings  # noqa: E402
 from geodgs.train.fit import fit  # noqa: E402
 from geodgs.train.footage.adam import SparseAdam  # noqa: E402
@@ -111,11 +115,16 @@ def time_rasterizers(count: int, size: int, device: torch.device) -> None:
         show(f"{name}, {count:,} splats at {size} px", speed)
 
 
-def time_stages(run: Run, source: Path, steps: int) -> None:
+def time_stages(run: Run, steps: int) -> None:
     """Replays steps from after growth on the trained model, waiting at each stage."""
     record, model = run.record, run.model
     config = TrainConfig.model_validate(record.settings)
-    capture = load_capture(source)
+    source = record.source
+    capture = (
+        trained_footage(run.folder, record)
+        if source.is_footage
+        else dataset_of(Path(source.path), source.selection)
+    )
     priors = Priors(capture, record.normalisation)
     own: dict[str, tuple[Any, str]]
     if isinstance(model, FootageModel):
@@ -127,11 +136,11 @@ def time_stages(run: Run, source: Path, steps: int) -> None:
     else:
         grown, own = config.grow_until, {"optimiser": (Optimiser, "step")}
         own |= {"encoder and U-Net": (model, "encode"), "decoder and skinning": (model, "deform")}
-    trainer = fit(capture, priors, config, model.device, resumed=(model, record.budget))
+    trainer = fit(priors, config, model.device, resumed=(model, record.budget))
     trainer.steps_done = first = trainer.schedule.step_at(grown) + 1
     steps = max(min(steps, (config.steps - trainer.steps_done) // 3 - 2), 1)
     show(
-        "step, without waiting",
+        "step, without waiting or a graph",
         f"{milliseconds(lambda: [trainer.step() for _ in range(steps)], 1) / steps:.2f} ms",
     )
     trainer.steps_done = first
@@ -174,12 +183,76 @@ def time_stages(run: Run, source: Path, steps: int) -> None:
         show(f"  {name}", f"{1000 * totals[name] / steps:.2f} ms")
 
 
+def pack(run: Run, folder: Path) -> None:
+    capture = stored_footage(run.folder, run.record)
+    for name in "take", "masks":
+        (folder / name).mkdir(parents=True)
+    for i, image in enumerate(capture.train):
+        picture = Image.fromarray(image.pixels()[..., :3])
+        picture.save(folder / "take" / f"{i}.jpg", quality=90)
+        mask = Image.fromarray(image.subject(*picture.size)) if image.subject else None
+        (mask or Image.new("L", picture.size)).save(folder / "masks" / f"{i}.png")
+    cameras = [image.frame.camera for image in capture.train]
+    frames = [
+        {"source_index": i, "camera_to_world": c.camera_to_world} for i, c in enumerate(cameras)
+    ]
+    points = [] if capture.points is None else capture.points.tolist()
+    Cameras(**cameras[0].intrinsics, frames=frames, points=points).write(folder / "cameras.json")  # type: ignore[arg-type]
+
+
+def toy_sources(folder: Path, tiny: bool) -> list[Path]:
+    frames, side, size = (8, 32, (48, 32)) if tiny else (60, 400, (854, 480))
+    times = [i / (frames - 1) for i in range(frames)]
+    import_module("trainers").write_toy_video(folder / "clip", times, size)
+    return [
+        folder / "clip",
+        import_module("toy_scene").write_toy_dataset(folder / "toy", frames, side),
+    ]
+
+
+def train(source: Path, folder: Path, options: argparse.Namespace, stop: threading.Event) -> None:
+    given: dict[str, Any] = {"source": source}
+    if (source / "take").is_dir():
+        given = {"source": source / "take", "masks": source / "masks", "holdout": 8, "fps": 30}
+        given["cameras"] = source / "cameras.json"
+    if on_card := options.device != "cpu":
+        torch.cuda.reset_peak_memory_stats()
+    start, peak, stages = time.perf_counter(), [0], {}
+
+    def report(progress: Progress) -> None:
+        stages.setdefault(progress.stage, time.perf_counter() - start)
+        peak.append(psutil.Process().memory_info().rss)
+
+    run = train_run(
+        output=folder,
+        preset=options.preset,
+        steps=options.steps or (64 if options.tiny else None),
+        settings=parse_settings(options.set),
+        device=options.device,
+        stop=stop,
+        report=report,
+        **given,
+    )
+    done = f"{run.steps_done} of {run.record.total_steps} steps"
+    show(
+        f"training {source.name}, {options.preset}", f"{time.perf_counter() - start:.0f} s, {done}"
+    )
+    show("  of which before the first step", f"{stages['train']:.0f} s")
+    memory = torch.cuda.max_memory_allocated() if on_card else max(peak)
+    show("peak memory", f"{memory / 1e9:.2f} GB, {len(run.model):,} Gaussians")
+    show("test PSNR", f"{evaluate_run(run)['psnr']:.2f} dB")
+    each = milliseconds(lambda: [run.render(f.camera, f.time).rgba.shape for f in run.frames], 1)
+    show("deform + render", f"{1000 * len(run.frames) / each:.0f} frames a second")
+    time_stages(run, 48)
+
+
 def main() -> None:
     began = time.perf_counter()
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("dataset", nargs="?", type=Path)
+    parser.add_argument("sources", nargs="*", type=Path)
+    parser.add_argument("--pack", nargs=2, type=Path, metavar=("RUN", "FOLDER"))
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--preset", default="standard")
     parser.add_argument("--steps", type=int)
@@ -187,6 +260,8 @@ def main() -> None:
     parser.add_argument("--skip-tests", action="store_true")
     parser.add_argument("--tiny", action="store_true")
     options = parser.parse_args()
+    if options.pack:
+        return pack(load_run(options.pack[0], "cpu"), options.pack[1])
     passed = options.skip_tests or run_tests(options.tiny)
     device = choose_device(options.device)
     show("device", device_name(device))
@@ -195,38 +270,14 @@ def main() -> None:
     for count, size in [(500, 40)] if options.tiny else [*SCENES, *large]:
         time_rasterizers(count, size, device)
 
-    with TemporaryDirectory() as scratch:
-        shape = {"frames": 8, "size": 32} if options.tiny else {"frames": 60, "size": 400}
-        source = options.dataset or import_module("toy_scene").write_toy_dataset(
-            Path(scratch) / "toy", **shape
-        )
-        stop, start, peak = threading.Event(), time.perf_counter(), [0]
-        timer = threading.Timer(TIME_LIMIT - (start - began), stop.set)
+    with TemporaryDirectory() as name:
+        scratch, stop = Path(name), threading.Event()
+        timer = threading.Timer(TIME_LIMIT - (time.perf_counter() - began), stop.set)
         timer.daemon = True
         timer.start()
-        if device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats()
-        run = train_run(
-            source,
-            Path(scratch) / "run",
-            preset=options.preset,
-            steps=options.steps or (60 if options.tiny else None),
-            settings=parse_settings(options.set),
-            device=options.device,
-            stop=stop,
-            report=lambda _: peak.append(psutil.Process().memory_info().rss),
-        )
-        done = f"{run.steps_done} of {run.record.total_steps} steps"
-        show(
-            f"training {source.name}, {options.preset}",
-            f"{time.perf_counter() - start:.0f} s, {done}",
-        )
-        memory = torch.cuda.max_memory_allocated() if device.type == "cuda" else max(peak)
-        show("peak memory", f"{memory / 1e9:.2f} GB, {len(run.model):,} Gaussians")
-        show("test PSNR", f"{evaluate_run(run)['psnr']:.2f} dB")
-        each = milliseconds(lambda: [run.render(f.camera, f.time).rgba for f in run.frames], 1)
-        show("deform + render", f"{1000 * len(run.frames) / each:.0f} frames a second")
-        time_stages(run, source, 48)
+        for number, source in enumerate(options.sources or toy_sources(scratch, options.tiny)):
+            if not stop.is_set():
+                train(source, scratch / f"run {number}", options, stop)
     sys.exit(0 if passed else 1)
 
 

@@ -179,7 +179,7 @@ def through_the_api(case: Case) -> dict[str, Cost]:
     run = geodgs.load_run(folder / "run")
     capture = stored_footage(run.folder, run.record)  # with the masks that training found
     config = make_config(DEFAULT_PRESET, case.settings | {"steps": 2 * STEPS}, capture)
-    trainer = fit(capture, Priors(capture, run.record.normalisation), config, choose_device("auto"))
+    trainer = fit(Priors(capture, run.record.normalisation), config, choose_device("auto"))
     for _ in range(2):  # the first steps load the kernels
         seconds, peak = measure(
             lambda: [float(trainer.step()) for _ in range(STEPS)], psutil.Process()

@@ -21,8 +21,7 @@ def resumed(trainer, budget):
         for tensors in (trainer.model.tensors(), trainer.tensors())
     )
     model = type(trainer.model).restore(trainer.model_config, model, torch.device("cpu"))
-    given = trainer.priors.capture, trainer.priors, trainer.config, model.device
-    fresh = fit(*given, resumed=(model, budget))
+    fresh = fit(trainer.priors, trainer.config, model.device, resumed=(model, budget))
     fresh.restore(trainer.steps_done, state)
     return fresh
 

@@ -15,6 +15,7 @@ from geodgs import LOOKS, evaluate_run, load_run, render_splats, train_run
 from geodgs.capture import FrameImage
 from geodgs.capture.centring import find_normalisation
 from geodgs.evaluate.metrics import psnr
+from geodgs.render import rasterize
 from geodgs.render.images import from_pixels, over
 from trainers import (
     DISC_RADIUS,
@@ -74,6 +75,33 @@ def test_the_subject_stands_alone_and_is_sharp_in_a_held_out_frame(video_run, in
     assert psnr(ours[:, inside], truth[:, inside]) > psnr(before[:, inside], truth[:, inside]) + 6
     pairs = inside[:, 1:] & inside[:, :-1]
     assert 0.7 < ours.diff()[:, pairs].std() / truth.diff()[:, pairs].std() < 1.3
+
+
+def test_a_step_on_a_large_picture_draws_some_of_its_very_pixels():
+    trainer = toy_trainer(toy_video(masks=True, frames=4, size=(67, 50)), coarse_pixels=400)
+    whole, look = trainer.priors.pictures.pixels[1], LOOKS["blender"]
+    splats = trainer.model.player(np.linspace(0, 1, 4))(1 / 3, "blender")
+    full = render_splats(splats, trainer.samples.cameras[1], look).blended
+    for place in range(9):
+        sample, (top, left) = trainer.samples.sample(1, (place + 0.5) / 9), divmod(place, 3)
+        pixels = from_pixels(whole[top::3, left::3].copy(), "cpu")
+        torch.testing.assert_close(sample.rgba, pixels)
+        drawn = rasterize(splats, sample.view, look.thinned(sample.stride)).blended
+        assert (drawn - full[:, top::3, left::3]).abs().mean() < 1e-4
+
+
+def test_a_large_picture_coarsens_the_background_and_keeps_the_subject_sharp():
+    capture, scores, counts = toy_video(masks=True, frames=8, size=(256, 192)), [], []
+    for pixels in None, 128 * 96:
+        trainer = advance(toy_trainer(capture, steps=160, coarse_pixels=pixels))
+        middle = capture.train[trainer.schedule.from_middle[0]]
+        drawn = trainer.model.player(np.array([0, 1, 2, 3, 5, 6, 7]) / 7)(3 / 7, "blender")
+        rgba = render_splats(drawn, trainer.samples.cameras[3], LOOKS["blender"]).rgba
+        errors = (rgba - from_pixels(middle.pixels(), "cpu"))[:3, middle.subject(256, 192) > 0]
+        scores.append(-10 * errors.square().mean().log10())
+        counts.append([trainer.model.layers[n].table.shape[1] for n in ("subject", "static")])
+    assert counts[1][0] > 0.7 * counts[0][0] and counts[1][1] < 0.45 * counts[0][1]
+    assert scores[1] > max(scores[0] - 3, 28)
 
 
 def test_the_static_layer_fills_in_behind_the_subject(video_run):

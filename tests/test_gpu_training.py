@@ -1,5 +1,6 @@
 """Training on the GPU path: the CPU's results, on one device, without waiting for it."""
 
+import re
 import sys
 from contextlib import contextmanager
 
@@ -9,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from geodgs import load_run, train_run
-from geodgs.cli.self_check import kernel_errors
+from geodgs.cli.self_check import kernel_errors, training_problem
 from geodgs.evaluate.scores import evaluate_run
 from geodgs.kernels import forced_backend
 from geodgs.kernels.devices import TOLERANCE
@@ -72,6 +73,13 @@ def test_the_self_check_passes_and_notices_a_wrong_gradient(gpu, monkeypatch):
     monkeypatch.setattr(kernels, "blend_backward", lambda *arguments: 1.05 * right(*arguments))
     errors = kernel_errors(gpu, 12, 15, 9)
     assert errors["image"] < TOLERANCE < errors["position"]
+
+
+def test_the_self_check_s_training_passes_and_notices_an_optimiser_that_does_nothing(monkeypatch):
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    assert training_problem(device) is None
+    monkeypatch.setattr("geodgs.train.footage.adam.SparseAdam.step", lambda *_: None)
+    assert "on a video left" in training_problem(device)
 
 
 def called_by_us():
@@ -218,6 +226,37 @@ def test_the_triton_back_end_keeps_both_rules(speck, gpu):
         with strict_devices():
             trainer.step()
     assert not waits
+
+
+class Launches(TorchDispatchMode):
+    """Counts torch's operations that do work on a card. A few are several kernels, as a sort is."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name = function.overloadpacket.__name__
+        self.count += not (function.is_view or re.search("empty|_unsafe_view|_record_", name))
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(("source", "most"), [("dataset", 170), ("video", 125)])
+def test_a_default_step_has_few_launches(source, most, toy_dataset, gpu, monkeypatch):
+    """Triton's kernels are counted and not run. This is the busiest phase of each."""
+    source = toy_dataset if source == "dataset" else toy_video(masks=True, frames=6)
+    trainer, launches = toy_trainer(source, "standard", steps=4000), Launches()
+    trainer.steps_done = 2112
+    advance(trainer, 16)
+
+    def launch(kernel, programs, *arguments, **options):
+        launches.count += 1
+        if kernel.__name__ == "_count_pairs":  # the host reads these
+            arguments[2].numpy()[:] = 0
+
+    monkeypatch.setattr("geodgs.kernels.gpu.runtime.launch", launch)
+    with forced_backend("gpu"), launches:
+        advance(trainer, 16)
+    print(f"{launches.count / 16:.0f} launches a step")
+    assert 0.8 * most < launches.count / 16 <= most
 
 
 def test_the_checks_above_catch_what_they_are_for(toy_dataset, monkeypatch):

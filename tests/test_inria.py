@@ -29,7 +29,8 @@ def stand_in(settings):
         # means2D only collects the gradient, in clip units.
         centre = (clip[:, :2] / clip[:, 3:] + (means2D - means2D.detach())[:, :2] + 1) * size / 2
         focal = size / (2 * torch.tensor([settings.tanfovx, settings.tanfovy]))
-        slopes = local[:, :2, None] / local[:, 2:3, None]
+        limit = 1.3 * torch.tensor([settings.tanfovx, settings.tanfovy])
+        slopes = (local[:, :2] / local[:, 2:3]).clamp(-limit, limit)[..., None]
         jacobian = (
             torch.cat([torch.eye(2).expand(len(local), 2, 2), -slopes], 2)
             * (focal / local[:, 2:3])[..., None]
@@ -58,13 +59,14 @@ def inria_device(monkeypatch):
     return torch.device("cpu")
 
 
-def test_it_draws_and_differentiates_as_ours_does(inria_device):
+@pytest.mark.parametrize("crop", [None, (26, 4, 44, 18)])
+def test_it_draws_and_differentiates_as_ours_does(inria_device, crop):
     camera = reference.look_at((3, 2, 1), 45, 38, cx=20, cy=22, fy=55)
     results = []
     for draw in rasterize, rasterize_inria:
         source = reference.random_splats(30, 0, spread=0.35, opacity=-1)
         splats = Splats(*(rows.to(inria_device).requires_grad_() for rows in vars(source).values()))
-        rendering = draw(splats, View.of(camera, inria_device), LOOKS["viewer"])
+        rendering = draw(splats, View.of(camera, inria_device, crop), LOOKS["viewer"])
         rendering.ellipses.retain_grad()
         rendering.blended.square().sum().backward()
         grads = [rows.grad for rows in vars(splats).values()]

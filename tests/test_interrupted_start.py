@@ -101,7 +101,7 @@ def test_flow_goes_on_where_it_stopped(tmp_path, monkeypatch):
     def first_model(report, folder=tmp_path):
         given = StageCache(folder), report
         priors = Priors(capture, find_normalisation(capture), *given)
-        return fit(capture, priors, config, torch.device("cpu"), *given).model
+        return fit(priors, config, torch.device("cpu")).model
 
     whole = first_model(lambda *_: None, None)
     once = calls.copy()

@@ -17,11 +17,10 @@ from PIL import Image
 
 from capture.synthetic_footage import numbered, write_cameras, write_images
 from geodgs import GeodgsError, load_run, train_run
-from geodgs.capture import Selection, load_capture
+from geodgs.capture import Selection, load_capture, picture_store
 from geodgs.capture.centring import find_normalisation
 from geodgs.evaluate.movies import render_frames
 from geodgs.io.cache import StageCache
-from geodgs.train import picture_store
 from geodgs.train.samples import TrainingSet
 from geodgs.train.trainer import Trainer
 from geodgs_export.bake import bake
@@ -32,17 +31,18 @@ QUICK = {"preset": "draft", "settings": SMALL | {"budget": 2500}, "device": "cpu
 
 # Ends without any clean-up, as kill -9 does, with half of the fourth checkpoint on the disk.
 KILLED_WHILE_SAVING = """
-import json, os, pathlib, sys, torch
+import json, os, sys
 from geodgs import train_run
+from geodgs.run import checkpoint
 from geodgs.train import loop
 
-def write_bytes(path, data, whole=pathlib.Path.write_bytes, saves=iter(range(99))):
-    if "model" in path.name and next(saves) == 3:
-        whole(path, data[: len(data) // 2])
+def write(path, *content, whole=checkpoint._write, saves=iter(range(99))):
+    whole(path, *content)
+    if next(saves) == 3:
+        os.truncate(path, path.stat().st_size // 2)
         os.kill(os.getpid(), 9)
-    whole(path, data)
 
-pathlib.Path.write_bytes, loop._CHECKPOINT_SECONDS = write_bytes, 0
+checkpoint._write, loop._CHECKPOINT_SECONDS = write, 0
 train_run(*sys.argv[1:3], **json.loads(sys.argv[3]))
 """
 
@@ -186,8 +186,9 @@ def test_a_step_reads_its_picture_once_unless_the_device_holds_it(resident, read
 KILLED_WITH_PICTURES_ON_DISK = """
 import itertools, json, os, sys
 from geodgs import train_run
-from geodgs.capture import types
-from geodgs.train import loop, picture_store, trainer
+from geodgs.capture import picture_store
+from geodgs.io import threads
+from geodgs.train import loop, trainer
 
 owner, name = (picture_store, "_decode") if sys.argv[4] == "load" else (trainer.Trainer, "step")
 def die(*given, real=getattr(owner, name), calls=itertools.count()):
@@ -196,7 +197,7 @@ def die(*given, real=getattr(owner, name), calls=itertools.count()):
     return real(*given)
 
 setattr(owner, name, die)
-picture_store._MOST_IN_MEMORY, loop._CHECKPOINT_SECONDS, types._READ_AHEAD = 0, 0, 1
+picture_store._MOST_IN_MEMORY, loop._CHECKPOINT_SECONDS, threads.thread_count = 0, 0, lambda: 1
 train_run(*sys.argv[1:3], **json.loads(sys.argv[3]))
 """
 

@@ -111,7 +111,7 @@ def test_soap_is_adam_in_the_eigenbasis_of_its_gradients():
     soap = Soap([weight])
     for step in range(1200):
         before, weight.grad = weight.detach().clone(), torch.randn(200, 6) * spread @ axes.T
-        soap.step(0.1, observes=True)
+        soap.step(torch.tensor(0.1), observes=True)
         if step % 20 == 4:
             soap.refresh_bases()
     assert (soap.state[weight]["right_basis"].T @ axes).diagonal().abs().min() > 0.99

@@ -30,9 +30,8 @@ def toy_trainer(source, preset="draft", device="cpu", scratch=None, **settings):
     config = make_config(
         preset, SMALL | ({} if preset == "paper" else {"budget": 2500}) | settings, capture
     )
-    stages = StageCache(scratch)
-    priors = Priors(capture, find_normalisation(capture), stages)
-    return fit(capture, priors, config, torch.device(device), stages)
+    priors = Priors(capture, find_normalisation(capture), StageCache(scratch))
+    return fit(priors, config, torch.device(device))
 
 
 def advance(trainer, steps=None):

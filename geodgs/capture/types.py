@@ -1,8 +1,7 @@
 """What every reader returns, so that nothing downstream knows the source."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -17,7 +16,6 @@ from geodgs.io.cache import StageCache
 from geodgs.io.files import Record
 from geodgs.progress import Reporter
 
-_READ_AHEAD = 16
 SUBJECT_DISTANCE = 4.0  # from the cameras, in a world that geodgs solved
 
 # "posed" travels, and came with its cameras; "moving" travels, and geodgs solved it.
@@ -124,19 +122,6 @@ class FrameImage:
     def pixels(self) -> np.ndarray:
         """(height, width, 4) uint8: sRGB with straight alpha."""
         return self.decode(self.frame.camera.width, self.frame.camera.height)
-
-
-def read_ahead[Result](
-    decode: Callable[[FrameImage], Result], images: Sequence[FrameImage]
-) -> Iterator[Result]:
-    """Decodes on several threads, and holds only a few pictures at a time."""
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(images), _READ_AHEAD):
-            yield from pool.map(decode, images[start : start + _READ_AHEAD])
-
-
-def read_pixels(images: Sequence[FrameImage]) -> Iterator[np.ndarray]:
-    return read_ahead(FrameImage.pixels, images)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Lock
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -86,9 +87,11 @@ def _mask_clip(
             report(Progress("decode", count, len(chosen)))
 
         def read(frame: int) -> np.ndarray:
-            file.seek(frame * picture.nbytes)
-            return np.frombuffer(file.read(picture.nbytes), np.uint8).reshape(picture.shape)
+            with reading:
+                file.seek(frame * picture.nbytes)
+                return np.frombuffer(file.read(picture.nbytes), np.uint8).reshape(picture.shape)
 
+        reading = Lock()
         pictures = LazyArrays(len(chosen), read)
         masks = find_subject(
             pictures,

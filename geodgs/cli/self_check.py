@@ -1,4 +1,4 @@
-"""Compares the GPU kernels with the CPU's, on everything that a training step runs.
+"""Compares the GPU kernels with the CPU's, and then trains on the card for a moment.
 
 `kernels.devices` runs this as a program, with the card's number, and reads the errors as JSON.
 """
@@ -17,8 +17,10 @@ from geodgs.model.scene import SceneModel, gaussian_rows
 from geodgs.render import View, rasterize
 from geodgs.render.looks import LOOKS
 from geodgs.train.losses import photometric_error
+from geodgs.train.trial import error_left
 
 _SIZES = (500, 131, 77), (100, 1283, 789)  # splats, width, height: one for each tile size
+_MOST_ERROR_LEFT = 0.7  # the CPU leaves under half of this
 _CONFIG = ModelConfig(
     motion="nodes",
     appearance="blender",
@@ -78,7 +80,16 @@ def kernel_errors(device: torch.device, count: int, width: int, height: int) -> 
     return {name: float(error.nan_to_num(nan=1e9, posinf=1e9)) for name, error in errors.items()}
 
 
+def training_problem(device: torch.device) -> str | None:
+    """Rounding sends two devices' fits apart, so this asks only that each fit works."""
+    for kind in "dataset", "video":
+        if not (left := error_left(device, kind == "video")) < _MOST_ERROR_LEFT:
+            return f"a short training on a {kind} left {left:.0%} of its error"
+    return None
+
+
 if __name__ == "__main__":
     torch.cuda.set_device(int(sys.argv[1]))
     checks = [kernel_errors(torch.device("cuda"), *size) for size in _SIZES]
     print(json.dumps({name: max(errors[name] for errors in checks) for name in checks[0]}))
+    sys.exit(training_problem(torch.device("cuda")))

@@ -43,6 +43,13 @@ class Intrinsics(Record):
         scaled = {"fx": self.fx * x, "fy": self.fy * y, "cx": self.cx * x, "cy": self.cy * y}
         return self.replace(width=width, height=height, **scaled)
 
+    def thinned(self, stride: int, left: int = 0, top: int = 0) -> Self:
+        """The grid of a picture's [top::stride, left::stride]."""
+        cx, cy = (self.principal_point - (left, top) - 0.5) / stride + 0.5
+        width, height = len(range(left, self.width, stride)), len(range(top, self.height, stride))
+        fx, fy = self.focal / stride
+        return self.replace(width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
+
 
 class Camera(Intrinsics):
     """OpenCV axes: x right, y down, z forward."""

@@ -81,10 +81,11 @@ def read_stored(path: Path) -> np.ndarray:
 def read_rgba(path: Path, width: int, height: int) -> np.ndarray:
     """(height, width, 4) uint8, upright, area-averaged with premultiplied alpha."""
     with _opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
+        ImageOps.exif_transpose(image := stored, in_place=True)
         if image.mode.startswith("I;16"):  # Pillow would clip 16-bit grey, not scale it
             image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-        rgba = image.convert("RGBA").resize((width, height), Image.Resampling.BOX)
+        if (rgba := image.convert("RGBA")).size != (width, height):
+            rgba = rgba.resize((width, height), Image.Resampling.BOX)
         if (profile := stored.info.get("icc_profile")) and stored.mode in ("RGB", "RGBA"):
             # Phones save Display P3, which looks pale when it is taken for sRGB.
             srgb = ImageCms.createProfile("sRGB")
@@ -155,4 +156,6 @@ def fits_shape(width: int, height: int, size: tuple[int, int]) -> bool:
 
 
 def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if pixels.shape[1::-1] == size:
+        return pixels
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX))

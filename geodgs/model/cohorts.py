@@ -83,7 +83,7 @@ class Cohorts(nn.Module):
             for name, shape in shapes.items():
                 self.register_buffer(name, tensors[name].to(dtype).reshape(shape).contiguous())
         self._born, self._node_born, binding = (
-            rows.cpu().numpy() for rows in (self.born, self.node_born, self.binding)
+            rows.cpu().long().numpy() for rows in (self.born, self.node_born, self.binding)
         )
         # Kernels follow the binding unchecked.
         is_bound = count and binding.min() >= 0 and binding.max() < nodes

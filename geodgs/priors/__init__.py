@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from geodgs.capture.picture_store import PictureStore
 from geodgs.capture.types import Capture, SubjectFinder
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import Normalisation
@@ -38,20 +39,19 @@ class Priors:
     def cameras(self) -> list[Camera]:
         return [self.normalisation.camera(image.frame.camera) for image in self.capture.train]
 
-    @cached_property
-    def pixels(self) -> Sequence[np.ndarray]:
-        images = self.capture.train
-        return LazyArrays(len(images), lru_cache(8)(lambda i: images[i].pixels()))
-
-    @cached_property
-    def subject_masks(self) -> Sequence[np.ndarray] | None:
-        """(height, width) uint8, 255 on the subject. None unless every frame has one."""
+    def _subject_masks(self) -> Sequence[np.ndarray] | None:
         images = self.capture.train
         decoders = [image.subject for image in images if image.subject]
         if len(decoders) < len(images):
-            return self.find_subject and self.find_subject(self.pixels, self.cache, self.report)
+            pixels = LazyArrays(len(images), lambda i: images[i].pixels())
+            return self.find_subject and self.find_subject(pixels, self.cache, self.report)
         sizes = [(image.frame.camera.width, image.frame.camera.height) for image in images]
-        return LazyArrays(len(images), lru_cache(8)(lambda i: decoders[i](*sizes[i])))
+        return LazyArrays(len(images), lambda i: decoders[i](*sizes[i]))
+
+    @cached_property
+    def pictures(self) -> PictureStore:
+        """With masks only if every frame has one."""
+        return PictureStore(self.capture, self._subject_masks(), self.cache, self.report)
 
     def _depth_prior(self) -> "DepthPrior | None":
         from geodgs.priors.depth_model import learned_depth
@@ -59,12 +59,13 @@ class Priors:
 
         if maps := [image.depth for image in self.capture.train if image.depth]:
             return DepthPrior("--depths", lambda i, *size: maps[i](*size))
-        return learned_depth(self.pixels, self.depth_device) if self.depth_device else None
+        return self.depth_device and learned_depth(self.pictures.pixels, self.depth_device)
 
     @cached_property
     def layers(self) -> "Layers":
         """Flow and depth, which only one camera's video has."""
         from geodgs.priors.layers import find_layers  # OpenCV, which a dataset does without
 
-        given = self.capture, self.normalisation, self.cameras, self.pixels, self.subject_masks
+        pictures = self.pictures
+        given = self.capture, self.normalisation, self.cameras, pictures.pixels, pictures.masks
         return find_layers(*given, self._depth_prior(), self.cache, self.report)

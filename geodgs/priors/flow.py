@@ -1,18 +1,30 @@
 """Optical flow between neighbouring frames: of the whole picture, and of the subject alone."""
 
+from copy import copy
+
 import cv2
 import numpy as np
 
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
 from geodgs.io.cache import Arrays
-from geodgs.priors.grids import Grid, box_around, cell_indices, filled, inset, resized
+from geodgs.priors.grids import (
+    Grid,
+    box_around,
+    cell_indices,
+    filled,
+    inset,
+    length,
+    resized,
+    sample,
+)
 from geodgs.priors.matching import match
 
 _PICTURE_PIXELS, _SUBJECT_PIXELS = 110_000, 130_000  # at most, for measuring
 _SMALLEST = 32  # px a side, for DIS
 _MARGIN = 16
 _EASY_SHIFT = 8  # px. DIS needs no guess for less, and warping would blur the picture
+_GUESS_CELL = 4  # px
 _MATCHED_CELLS = 700  # on the subject
 _LAB_WEIGHTS = np.float32([0.7, 1.5, 1.5])  # type: ignore[arg-type]
 
@@ -26,6 +38,12 @@ class Flow:
             for values, corner in zip(arrays["values"], arrays["corners"], strict=True)
         ]
 
+    def scaled(self, factors: np.ndarray) -> "Flow":
+        """For the same pictures, at that many times their width and height."""
+        flow = copy(self)
+        flow._grids = [grid.scaled(factors) for grid in self._grids]
+        return flow
+
     def carry(self, xy: np.ndarray, backward: bool) -> tuple[np.ndarray, np.ndarray]:
         """Where (N, 2) points go, and from 0 to 1 whether they can be followed back."""
         here, there = self._grids[backward], self._grids[not backward]
@@ -34,8 +52,7 @@ class Flow:
 
 
 def _warped(image: np.ndarray, flow: np.ndarray) -> np.ndarray:
-    places = cell_indices(flow) + flow
-    return cv2.remap(image, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return sample(image, cell_indices(flow) + flow)
 
 
 def _dis(a: np.ndarray, b: np.ndarray, stride: int, coarsest: int = -1) -> np.ndarray:
@@ -46,12 +63,8 @@ def _dis(a: np.ndarray, b: np.ndarray, stride: int, coarsest: int = -1) -> np.nd
     return method.calc(a, b, None)  # type: ignore[call-overload]
 
 
-def _length(flow: np.ndarray) -> np.ndarray:
-    return np.hypot(flow[..., 0], flow[..., 1])
-
-
 def _returns(there: np.ndarray, back: np.ndarray, slack: float) -> np.ndarray:
-    return _length(there + _warped(back, there)) < slack * (1 + 0.1 * _length(there))
+    return length(there + _warped(back, there)) < slack * (1 + 0.1 * length(there))
 
 
 def _working_size(size: np.ndarray, pixels: int) -> tuple[int, ...]:
@@ -62,10 +75,11 @@ def _working_size(size: np.ndarray, pixels: int) -> tuple[int, ...]:
 def _camera_flow(a: Camera, b: Camera, size: tuple[int, ...]) -> np.ndarray:
     """At that size, of a wall some way behind the subject. DIS alone loses a fast pan."""
     a, b = a.resized(*size), b.resized(*size)
-    xy = cell_indices(np.empty(size[::-1])).reshape(-1, 2) + 0.5
+    cells = np.empty((-(-size[1] // _GUESS_CELL), -(-size[0] // _GUESS_CELL)))
+    xy = Grid(cells, step=np.divide(size, cells.shape[::-1])).centres().reshape(-1, 2)
     ends, depth = b.project(a.unproject(xy, np.full(len(xy), 2 * CAMERA_DISTANCE)))
-    flow = np.where(depth[:, None] > 0, ends - xy, 0).astype(np.float32).reshape(*size[::-1], 2)
-    return flow * (_length(flow).max() > _EASY_SHIFT)
+    flow = np.where(depth[:, None] > 0, ends - xy, 0).astype(np.float32).reshape(*cells.shape, 2)
+    return resized(flow * (length(flow).max() > _EASY_SHIFT), size)
 
 
 def _refined(guess: np.ndarray, a: np.ndarray, b: np.ndarray, *options: int) -> np.ndarray:
@@ -117,7 +131,8 @@ def subject_flow(*frames: tuple[np.ndarray, np.ndarray]) -> Arrays:
     solid = [mask > 127 for _, mask in frames]
     if not all(mask.any() for mask in solid):
         return {"values": np.zeros((2, 1, 1, 3)), "corners": np.zeros((2, 2)), "step": np.ones(2)}
-    centres = np.array([np.argwhere(mask).mean(0)[::-1] for mask in solid]).round()
+    moments = (cv2.moments(mask.view(np.uint8)) for mask in solid)
+    centres = np.array([(m["m10"] / m["m00"], m["m01"] / m["m00"]) for m in moments]).round()
     boxes = np.reshape([box_around(mask, _MARGIN) for mask in solid], (2, 2, 2)) - centres[:, None]
     corners = centres + boxes[:, 0].min(0)
     size = np.maximum(boxes[:, 1].max(0) - boxes[:, 0].min(0), _SMALLEST).astype(int)

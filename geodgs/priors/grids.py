@@ -23,7 +23,7 @@ class Grid:
             return np.zeros((0, *values.shape[2:]), np.float32)
         cells = ((xy - self.corner) / self.step - 0.5).astype(np.float32)
         parts = (
-            cv2.remap(values, part[None], None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)[0]  # type: ignore[call-overload]
+            sample(values, part[None])[0]
             for part in np.split(cells, range(_REMAP_ROW, len(cells), _REMAP_ROW))
         )
         return np.concatenate(list(parts))
@@ -33,6 +33,10 @@ class Grid:
         last = np.subtract(self.values.shape[1::-1], 1)
         return ((xy - self.corner) / self.step).astype(int).clip(0, last)
 
+    def scaled(self, factors: np.ndarray) -> "Grid":
+        """Over the same picture, at that many times its width and height."""
+        return Grid(self.values, self.corner * factors, self.step * factors)
+
     def centres(self) -> np.ndarray:
         """(height, width, 2) places."""
         return (cell_indices(self.values) + 0.5) * self.step + self.corner
@@ -40,12 +44,21 @@ class Grid:
 
 def cell_indices(image: np.ndarray) -> np.ndarray:
     """(height, width, 2) float32: each pixel's column and row."""
-    return np.dstack(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in image.shape[1::-1])))
+    return cv2.merge(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in image.shape[1::-1])))
 
 
 def resized(image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     is_smaller = size[0] < image.shape[1]
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if is_smaller else cv2.INTER_LINEAR)
+
+
+def sample(image: np.ndarray, xy: np.ndarray) -> np.ndarray:
+    """Bilinear, at (height, width, 2) float32 columns and rows. Beyond it, its edge goes on."""
+    return cv2.remap(image, xy, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+
+
+def length(vectors: np.ndarray) -> np.ndarray:
+    return np.hypot(vectors[..., 0], vectors[..., 1])
 
 
 def filled(image: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -28,6 +28,10 @@ class Layer:
     flows: Sequence[Flow]  # from each frame to the next
     depths: Sequence[Grid]
 
+    def scaled(self, factors: np.ndarray) -> "Layer":
+        flows = LazyArrays[Flow](len(self.flows), lambda i: self.flows[i].scaled(factors))
+        return Layer(flows, [grid.scaled(factors) for grid in self.depths])
+
 
 @dataclass(frozen=True)
 class Layers:

@@ -1,5 +1,6 @@
 """An adapter to Inria's diff-gaussian-rasterization, for those who have built it."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -51,13 +52,27 @@ def inria_rasterizer(view: View, sh_degree: int = 0) -> Any:
     return module.GaussianRasterizer(kind(**dict.fromkeys(kind._fields, False) | settings))
 
 
+def _centred(view: View) -> tuple[View, tuple[int, int]]:
+    """A view around the axis that holds this one, and where in it this one's corner is.
+
+    Their code clamps slopes to 1.3 half pictures from the axis, which would distort a crop.
+    """
+    fx, fy, cx, cy = view.intrinsics
+    wider, taller = round(view.width - 2 * cx), round(view.height - 2 * cy)
+    left, top = max(wider, 0), max(taller, 0)
+    width, height = view.width + abs(wider), view.height + abs(taller)
+    intrinsics = fx, fy, cx + left, cy + top
+    return replace(view, width=width, height=height, intrinsics=intrinsics), (left, top)
+
+
 def rasterize_inria(splats: Splats, view: View, look: Look) -> Rendering:
     if look.screen_filter != LOOKS["viewer"].screen_filter:
         raise GeodgsError("Inria's rasterizer has only the classic screen filter")
     ellipses, _, boxes, _, colours = project_and_shade(splats, view, look)
     # Density control reads these ellipses' gradients, so theirs are routed to a detached copy.
     ellipses = ellipses.detach().requires_grad_()
-    to_clip_units = ellipses.new_tensor([2 / view.width, 2 / view.height])
+    centred, (left, top) = _centred(view)
+    to_clip_units = ellipses.new_tensor([2 / centred.width, 2 / centred.height])
     unit = (ellipses[5] - ellipses[5].detach()).exp2()
     shared = {
         "means3D": splats.position.T.contiguous(),
@@ -66,7 +81,8 @@ def rasterize_inria(splats: Splats, view: View, look: Look) -> Rendering:
         "scales": splats.log_scale.exp().T.contiguous(),
         "rotations": splats.quat_wxyz.T.contiguous(),
     }
-    draw, colours = inria_rasterizer(view), colours.T.contiguous()
+    draw, colours = inria_rasterizer(centred), colours.T.contiguous()
     image = draw(colors_precomp=colours, **shared)[0]
     alpha = draw(colors_precomp=torch.ones_like(colours), **shared)[0][:1]  # it returns no alpha
-    return Rendering(torch.cat([image, alpha]), look, False, ellipses, boxes.detach())
+    blended = torch.cat([image, alpha])[:, top : top + view.height, left : left + view.width]
+    return Rendering(blended, look, False, ellipses, boxes.detach())

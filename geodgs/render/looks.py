@@ -24,6 +24,11 @@ class Look(Record):
     screen_filter: ScreenFilter
     order: Order = "depth"
 
+    def thinned(self, stride: int) -> "Look":
+        """For a camera that is `thinned`, to draw the very pixels that the whole picture has."""
+        narrower = self.screen_filter.replace(variance=self.screen_filter.variance / stride**2)
+        return self.replace(screen_filter=narrower)
+
 
 LOOKS: dict[Target, Look] = {
     "blender": Look(

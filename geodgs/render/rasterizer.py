@@ -103,7 +103,8 @@ def project_and_shade(splats: Splats, view: View, look: Look) -> tuple[Tensor, .
         by_distance=look.order == "distance",
     )
     linear = look.blending == "linear"
-    (colours,) = shade(splats.position, splats.sh_dc, splats.sh_rest, pose, linear=linear)
+    position = splats.position if len(splats.sh_rest) else splats.position.detach()
+    (colours,) = shade(position, splats.sh_dc, splats.sh_rest, pose, linear=linear)
     return *geometry, colours
 
 

@@ -1,5 +1,6 @@
 """model.safetensors: one file, so that the model and the optimiser are always of the same step."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -27,7 +28,8 @@ class Checkpoint(NamedTuple):
 
 
 def _are_finite(tensors: Mapping[str, "Tensor"]) -> bool:
-    return all(value.isfinite().all() for value in tensors.values())
+    ends = (end for value in tensors.values() if value.numel() for end in value.aminmax())
+    return all(end.isfinite() for end in ends)
 
 
 @contextmanager
@@ -74,9 +76,25 @@ def read_checkpoint(folder: Path, record: RunRecord, with_training: bool = False
     return checkpoint
 
 
-def write_checkpoint(folder: Path, record: RunRecord, checkpoint: Checkpoint) -> None:
-    from safetensors.torch import save
+def _write(path: Path, tensors: Mapping[str, "Tensor"], metadata: dict[str, str]) -> None:
+    """safetensors' own writers hold the whole file twice in memory, or leave files when killed."""
+    names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # keeps them aligned
+    header: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        value = tensors[name]
+        kind = f"{'F' if value.is_floating_point() else 'I'}{8 * value.itemsize}"
+        span = end, (end := end + value.nbytes)
+        header[name] = {"dtype": kind, "shape": value.shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            file.write(tensors[name].detach().cpu().contiguous().flatten().numpy().data)
 
+
+def write_checkpoint(folder: Path, record: RunRecord, checkpoint: Checkpoint) -> None:
     training = {_TRAINING_PREFIX + name: value for name, value in checkpoint.training.items()}
     tensors: Mapping[str, Tensor] = checkpoint.model | training
     if not _are_finite(tensors):
@@ -85,4 +103,4 @@ def write_checkpoint(folder: Path, record: RunRecord, checkpoint: Checkpoint) ->
         )
     header = {"run": record.id, "steps_done": str(checkpoint.steps_done)}
     with atomic_path(folder / MODEL_NAME, durable=True) as partial:
-        partial.write_bytes(save({k: v.contiguous().cpu() for k, v in tensors.items()}, header))
+        _write(partial, tensors, header)

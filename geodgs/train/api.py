@@ -106,13 +106,13 @@ def _finished_run(launch: Launch, record: RunRecord) -> Run:
 
 def _train(launch: Launch, report: Reporter, stop: threading.Event) -> tuple[Run, Capture, Losses]:
     """If memory runs out, goes back to the last checkpoint, and on from there without growing."""
+    keep_freed_memory()
     folder = launch.folder
     if folder.is_staged:
         (record, capture, trainer), losses = launch.start(), Losses()
     else:
         launch.require_same(record := read_record(folder.path))
         trainer, losses = launch.resume(record, capture := launch.reopen(record))
-    keep_freed_memory()
     _log.info("Training on the %s", device_name(launch.device))
     if not TrainingLoop(folder, record, trainer, losses, report).run_while_memory_lasts(stop):
         del trainer  # the failed step may have left it half changed

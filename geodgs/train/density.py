@@ -1,6 +1,7 @@
 """Density control: decided on the Gaussians as they stand at time t, applied in canonical space."""
 
 import math
+from functools import cache
 from itertools import pairwise
 from typing import Literal
 
@@ -8,7 +9,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from geodgs.geometry.rotations import rotation_matrix, times
+from geodgs.geometry.rotations import plus, rotation_matrix, times
 from geodgs.kernels.fused import Rows, fused
 from geodgs.model.config import Settings, Share
 from geodgs.model.scene import SceneModel
@@ -45,17 +46,17 @@ def _logit(probability: float) -> float:
 
 
 @fused
-def _evidence(grad_ellipse: Rows, box: Rows) -> list[Rows]:
-    """Squared screen gradients in x and y, the loss's sensitivity to it, and 1 if in view."""
+def _observe(totals: Rows, grad_ellipse: Rows, box: Rows, size: Rows) -> list[Rows]:
+    """Adds the screen gradient, the loss's sensitivity to the Gaussian, and 1 if it is in view."""
     area = (box[1] - box[0]) * (box[3] - box[2])
-    return [
-        [
-            grad_ellipse[0] ** 2,
-            grad_ellipse[1] ** 2,
-            grad_ellipse[5].abs(),
-            (0 * area + 1).where(area > 0, 0),
-        ]
-    ]
+    # The paper's threshold is for coordinates that run from -1 to 1 across the image.
+    pull = ((size[0] / 2 * grad_ellipse[0]) ** 2 + (size[1] / 2 * grad_ellipse[1]) ** 2).sqrt()
+    return [plus(totals, [pull, grad_ellipse[5].abs(), (0 * area + 1).where(area > 0, 0)])]
+
+
+@cache
+def _on_device(size: tuple[int, int], device: torch.device) -> Tensor:
+    return torch.cat([torch.full((1,), float(side), device=device) for side in size])
 
 
 def child_positions(position: Tensor, rotation: Tensor, log_sigma: Tensor, noise: Tensor) -> Tensor:
@@ -90,10 +91,7 @@ class DensityControl:
         self.model.gaussians["log_scale"].clamp_min_(_SMALLEST_LOG_SCALE)
 
     def observe(self, grad_ellipses: Tensor, boxes: Tensor, size: tuple[int, int]) -> None:
-        (rows,) = _evidence(grad_ellipses, boxes)
-        # The paper's threshold is for coordinates that run from -1 to 1 across the image.
-        rows[1].mul_(size[1] ** 2 / 4).add_(rows[0], alpha=size[0] ** 2 / 4).sqrt_()
-        self.totals[:3].add_(rows[1:])
+        _observe.in_place(self.totals[:3], grad_ellipses, boxes, _on_device(size, boxes.device))
 
     def error_probe(self) -> ExtraChannel:
         """A channel of zeros, whose gradient tells how much of the error each Gaussian paints."""

@@ -1,4 +1,4 @@
-"""From a capture, its priors and a recipe to a trainer. Nothing here knows of run folders."""
+"""From a capture's priors and a recipe to a trainer. Nothing here knows of run folders."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from geodgs.capture import Capture
 from geodgs.errors import GeodgsError
-from geodgs.io.cache import StageCache
 from geodgs.kernels.devices import free_memory
 from geodgs.limits import LIMITS
 from geodgs.model.corrections import Corrections
@@ -17,11 +15,10 @@ from geodgs.model.footage import FootageModel
 from geodgs.model.scene import SceneModel
 from geodgs.priors import Priors
 from geodgs.priors.cadence import find_clock
-from geodgs.progress import Reporter
 from geodgs.render.inria import load_inria
 from geodgs.train.budget import BYTES_PER_PIXEL, gaussian_budget
 from geodgs.train.config import TrainConfig
-from geodgs.train.picture_store import PictureStore
+from geodgs.train.footage.samples import FootageSet
 from geodgs.train.samples import TrainingSet
 from geodgs.train.schedule import Schedule
 from geodgs.train.start.from_points import model_from_points
@@ -36,61 +33,67 @@ _RESIDENT_SHARE = 0.4  # of a card's free memory, for pictures; more than that i
 
 
 def fit(
-    capture: Capture,
     priors: Priors,
     config: TrainConfig,
     device: torch.device,
-    cache: StageCache | None = None,
-    report: Reporter = lambda progress: None,
     *,
     resumed: tuple[SceneModel | FootageModel, int] | None = None,
 ) -> AnyTrainer:
     """Starts a fit, which the caller advances with `step` and may pause between steps.
 
-    `cache` keeps slow work, and pictures that do not fit in memory. `resumed` is the model and
-    budget of an earlier fit, whose other state then goes to the trainer's `restore`.
+    `resumed` is the model and budget of an earlier fit, whose other state then goes to the
+    trainer's `restore`.
     """
-    cache = cache or StageCache()
     if config.rasterizer == "inria":
         load_inria()
-    pictures = PictureStore(capture, priors.subject_masks, cache, report)
+    capture, pictures = priors.capture, priors.pictures
     fits = pictures.nbytes < _RESIDENT_SHARE * free_memory(device)
     resident = pictures.in_memory if device.type == "cpu" else fits
     frames = [image.frame for image in capture.train]
-    samples = TrainingSet(frames, pictures.planes, priors.normalisation, device, resident)
-    schedule = Schedule(config, samples.times, moves=config.motion != "none")
+    given = frames, pictures.planes, priors.normalisation, device, resident
+    times = np.array([priors.normalisation.time(frame.time) for frame in frames])
+    schedule = Schedule(config, times, moves=config.motion != "none")
     model, budget = resumed or (None, 0)
+    if config.lifespan_reach and not isinstance(model, SceneModel):
+        return _fit_footage(priors, schedule, config, FootageSet(*given, config), model)
+    samples = TrainingSet(*given)
     if isinstance(model, SceneModel):
         return Trainer(model, budget, samples, priors, schedule, config)
-    if config.lifespan_reach and capture.rig:
-        from geodgs.train.rig.start import first_rig_model
-        from geodgs.train.rig.trainer import RigTrainer
-
-        with _seeded(config.seed):
-            model = model or first_rig_model(config, priors, pictures)
-        return RigTrainer(model.to(device), samples, priors, schedule, config)
-    if config.lifespan_reach:
-        # These need OpenCV, which a dataset does without.
-        from geodgs.train.footage.start import first_model
-        from geodgs.train.footage.trainer import FootageTrainer
-
-        if model is None:
-            with _seeded(config.seed):
-                model = first_model(config, priors, pictures)
-            model.corrections = _corrections(config, len(frames))
-            model.clock = torch.from_numpy(find_clock(capture.frames, priors.normalisation))
-        return FootageTrainer(model.to(device), samples, priors, schedule, config)
-
     if not (covered := samples.covered_pixels):
         raise GeodgsError("every training picture is wholly transparent")
     free = free_memory(device) - BYTES_PER_PIXEL * pictures.largest_area
     count = round(SEED_SHARE * gaussian_budget(config, covered, 1, free))
     with _seeded(config.seed):
-        model = model_from_points(config, priors, samples, pictures, count, schedule.window(0))
+        model = model_from_points(config, priors, samples, count, schedule.window(0))
     model.corrections = _corrections(config, len(frames))
     budget = gaussian_budget(config, covered, _scene_in_views(model, samples), free)
     budget = min(budget, LIMITS["Gaussians"])
     return Trainer(model.to(device), budget, samples, priors, schedule, config)
+
+
+def _fit_footage(
+    priors: Priors,
+    schedule: Schedule,
+    config: TrainConfig,
+    samples: FootageSet,
+    model: FootageModel | None,
+) -> "FootageTrainer":
+    # These are slow to import, and a dataset does without.
+    from geodgs.train.footage.start import first_model
+    from geodgs.train.footage.trainer import FootageTrainer
+    from geodgs.train.rig.start import first_rig_model
+    from geodgs.train.rig.trainer import RigTrainer
+
+    capture = priors.capture
+    with _seeded(config.seed):
+        if model is None and capture.rig:
+            model = first_rig_model(config, priors)
+        elif model is None:
+            model = first_model(config, priors)
+            model.corrections = _corrections(config, len(capture.train))
+            model.clock = torch.from_numpy(find_clock(capture.frames, priors.normalisation))
+    kind = RigTrainer if capture.rig else FootageTrainer
+    return kind(model.to(samples.device), samples, priors, schedule, config)
 
 
 @contextmanager

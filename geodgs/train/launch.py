@@ -1,5 +1,6 @@
 """From a claimed run folder to a trainer: at the start of a new run, or at a checkpoint."""
 
+import gc
 import logging
 import uuid
 from collections.abc import Mapping, Sequence
@@ -14,11 +15,13 @@ from geodgs.capture import Capture, Selection, load_dataset, select_footage, wit
 from geodgs.capture.centring import find_normalisation
 from geodgs.capture.footage.store import find_store
 from geodgs.capture.preparing import Preparation
-from geodgs.capture.types import Fingerprints, SubjectFinder, read_pixels
+from geodgs.capture.types import Fingerprints, FrameImage, SubjectFinder
 from geodgs.errors import GeodgsError
 from geodgs.geometry.normalisation import Normalisation
 from geodgs.io.cache import StageCache
 from geodgs.io.files import validate
+from geodgs.io.threads import in_threads
+from geodgs.kernels.allocator import release_freed_memory
 from geodgs.priors import Priors
 from geodgs.progress import Reporter
 from geodgs.run import inputs
@@ -80,8 +83,8 @@ class Launch:
         if dataset := load_dataset(self.source, selection):
             self.folder.drop_staged_footage()
         capture = dataset or self._stage_footage(selection, fingerprints, preset)
-        for _ in read_pixels(capture.test):  # a broken one is better found now than after training
-            pass
+        for _ in in_threads(FrameImage.pixels, capture.test):
+            pass  # a broken one is better found now than after training
         normalisation = find_normalisation(capture)
         config = make_config(preset, request.settings, capture)
         if selection.depths and not config.lifespan_reach:
@@ -90,7 +93,7 @@ class Launch:
             capture, normalisation, preset, bool(dataset and config.lifespan_reach)
         )
         priors = replace(priors, depth_device=self.device)  # only the seeds need the depth model
-        trainer = fit(capture, priors, config, self.device, self.folder.cache, self.report)
+        trainer = fit(priors, config, self.device)
         record = RunRecord(
             id=uuid.uuid4().hex,
             trained_as=RunRecord.VERSION,
@@ -129,6 +132,8 @@ class Launch:
             folder.drop_staged_footage()
         else:
             manifest = wanted.store(folder.staging / FOOTAGE_NAME, self.report)
+        gc.collect()  # SAM and the masks' pictures
+        release_freed_memory()
         capture = select_footage(manifest.capture(folder.footage_file), selection)
         return with_depths(capture, self.source, selection)
 
@@ -163,13 +168,13 @@ class Launch:
 
     def resume(self, record: RunRecord, capture: Capture) -> tuple[AnyTrainer, Losses]:
         """At the last checkpoint."""
-        path, cache = self.folder.path, self.folder.cache
+        path = self.folder.path
         config = TrainConfig.from_settings(record.settings, RECORD_NAME)
         checkpoint = read_checkpoint(path, record, with_training=True)
         resumed = restore_model(path, record, checkpoint.model, self.device), record.budget
         is_unsearched = bool(config.lifespan_reach) and not record.source.is_footage
         priors = self._priors(capture, record.normalisation, record.preset, is_unsearched)
-        trainer = fit(capture, priors, config, self.device, cache, self.report, resumed=resumed)
+        trainer = fit(priors, config, self.device, resumed=resumed)
         try:
             trainer.restore(checkpoint.steps_done, checkpoint.training)
             losses = checkpoint.training["losses"].tolist()

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from geodgs.model.config import Settings, Share
 from geodgs.model.scene import SceneModel
 from geodgs.render.looks import LOOKS
+from geodgs.train.adam import EPSILON, MOMENTS, GaussianAdam
 from geodgs.train.soap import Soap
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class OptimiserSettings(Settings):
@@ -71,71 +70,70 @@ class Optimiser:
             "shift": (config.pose_rate * extent, fading),
             "log_gain": (config.exposure_rate, fading),
         }
-        groups = [self._group(name, [rows]) for name, rows in model.gaussians.items()]
-        if model.corrections is not None:
-            groups += [self._group(n, [p]) for n, p in model.corrections.named_parameters()]
-        self.soap = Soap([])
+        self._gaussian_adam, self.soap = GaussianAdam(), Soap([])
+        groups: dict[str, list[Any]] = {"network": []}
         if (field := model.deformation) is not None:
             self.soap = Soap(
                 [p for p in field.decoder.parameters() if p.dim() == 2 and config.soap]
             )
-            groups.append(
-                self._group("network", [p for p in field.parameters() if p not in self.soap.state])
-            )
-        self.adam = torch.optim.Adam(
-            groups, eps=1e-15, fused=True, capturable=model.device.type == "cuda"
+            groups["network"] = [p for p in field.parameters() if p not in self.soap.state]
+        if model.corrections is not None:
+            groups |= {name: [p] for name, p in model.corrections.named_parameters()}
+        self._adam = torch.optim.Adam(
+            [{"params": parameters, "name": name} for name, parameters in groups.items()],
+            eps=EPSILON,
+            fused=True,
+            capturable=model.device.type == "cuda",
         )
         self._list_rates()
 
-    def _group(self, name: str, parameters: list[Any]) -> dict[str, Any]:
+    def _rate(self, name: str) -> tuple[float, float]:
         target, _, kind = name.partition("_")
         rate, decay = self._rates[kind if target in LOOKS else name]
         if kind == "sh_rest" and target != self.model.config.appearance:
             rate *= self.config.sh_rate_gain
-        return {"params": parameters, "name": name, "rate": rate, "decay": decay}
+        return rate, decay
 
     def _list_rates(self) -> None:
-        """On the device, where a CUDA graph can scale them. SOAP's is the last."""
-        pairs = [(group["rate"], group["decay"]) for group in self.adam.param_groups]
-        pairs.append(self._rates["network"])
-        self._first_rates, self._decays = torch.tensor(pairs, device=self.model.device).T
+        """On the device, where a CUDA graph can scale them. The Gaussians' come last."""
+        names = *(group["name"] for group in self._adam.param_groups), *self.model.gaussians
+        pairs = torch.tensor([*map(self._rate, names)], device=self.model.device)
+        self._first_rates, self._decays = pairs.T
 
     def step(self, progress: Tensor, factors: Tensor, turn: int) -> None:
         """Rates decay with `progress`, and are then scaled by Adam's and SOAP's `factors`."""
-        rates = self._first_rates * self._decays**progress
-        for group, rate in zip(self.adam.param_groups, rates[:-1] * factors[0], strict=True):
+        rates, soap_rates = factors[:, None] * (self._first_rates * self._decays**progress)
+        for group, rate in zip(groups := self._adam.param_groups, rates, strict=False):
             group["lr"] = rate
-        self.adam.step()
-        self.adam.zero_grad()
-        self.soap.step(rates[-1] * factors[1], observes=turn % 2 == 0)
+        self._adam.step()
+        self._adam.zero_grad()
+        self._gaussian_adam.step([*self.model.gaussians.values()], rates[len(groups) :])
+        self.soap.step(soap_rates[0], observes=turn % 2 == 0)
 
     def add_gaussian_parameter(self, name: str, value: Tensor) -> None:
-        self.model.gaussians[name] = nn.Parameter(value)
-        self.adam.add_param_group(self._group(name, [self.model.gaussians[name]]))
+        self.model.gaussians[name] = nn.Parameter(value.contiguous())
         self._list_rates()
 
     def rearrange(self, sources: Tensor, is_new: Tensor) -> None:
         """Makes Gaussian i a copy of `sources[i]`; one that `is_new` starts without momentum."""
-        forgotten = ("exp_avg",) if self.config.inherit_step_size else _MOMENTS
-        for group in self.adam.param_groups:
-            if (name := group["name"]) in self.model.gaussians:
-                old = group["params"][0]
-                new = nn.Parameter(old.detach().index_select(1, sources))
-                self.model.gaussians[name] = group["params"][0] = new
-                if state := self.adam.state.pop(old, None):
-                    moments = {k: state[k].index_select(1, sources) for k in _MOMENTS}
-                    for key in forgotten:
-                        moments[key].masked_fill_(is_new, 0)
-                    self.adam.state[new] = state | moments
+        forgotten = MOMENTS[:1] if self.config.inherit_step_size else MOMENTS
+        for name, old in [*self.model.gaussians.items()]:
+            self.model.gaussians[name] = new = nn.Parameter(old.detach().index_select(1, sources))
+            if state := self._gaussian_adam.state.pop(old, None):
+                moments = {key: state[key].index_select(1, sources) for key in MOMENTS}
+                for key in forgotten:
+                    moments[key].masked_fill_(is_new, 0)
+                self._gaussian_adam.state[new] = state | moments
 
     def forget(self, parameter: Tensor) -> None:
-        for key, value in self.adam.state[parameter].items():
-            if key in _MOMENTS:
+        for key, value in self._gaussian_adam.state[parameter].items():
+            if key in MOMENTS:
                 value.zero_()
 
     def _states(self) -> Iterator[tuple[str, Tensor, dict[str, Tensor]]]:
         for name, parameter in self.model.named_parameters():
-            states = self.soap.state if parameter in self.soap.state else self.adam.state
+            adam = self._gaussian_adam if name.startswith("gaussians.") else self._adam
+            states = self.soap.state if parameter in self.soap.state else adam.state
             yield name, parameter, states[parameter]
 
     def tensors(self) -> dict[str, Tensor]:
@@ -146,8 +144,8 @@ class Optimiser:
             for key, value in tensors.items():
                 if key.startswith(f"{name}/"):
                     own = key.removeprefix(f"{name}/")
-                    # Into the same layout: a product with a transposed matrix rounds otherwise.
-                    like = state.get(own, value)
-                    state[own] = torch.empty_like(like, device=parameter.device).copy_(value)
-            if state and any(state[key].shape != parameter.shape for key in _MOMENTS):
+                    if own not in state:
+                        state[own] = torch.empty_like(value, device=parameter.device)
+                    state[own].copy_(value)  # SOAP's are views of its batches
+            if state and any(state[key].shape != parameter.shape for key in MOMENTS):
                 raise ValueError(f"the optimiser's state does not fit {name}")

@@ -64,7 +64,9 @@ _LONG: Values = {"sh_degree": 2, "sh_degree_every": 0.02, "inherit_step_size": T
 
 _SIZES: dict[str, Values] = {
     "draft": {"steps": 4200, "budget": 16_000, "nodes": 450, "sh_degree": 1},
-    "standard": _LONG | {"steps": 21_000, "budget": 25_000, "nodes": 700, "second_appearance": 0.3},
+    "standard": _LONG
+    | {"steps": 11_200, "budget": 22_000, "nodes": 600}
+    | {"views_per_encoding": 16, "penalties_take_turns": True},
     "high": _LONG | {"steps": 36_000, "budget": 30_000, "nodes": 900, "second_appearance": 0.2},
 }
 
@@ -85,6 +87,7 @@ _VIDEO: Values = {
     "shuffle_from": 0,
     "second_appearance": 0.06,
     "decay_power": 4,
+    "coarse_pixels": 960 * 540,
     # Losses
     "ssim_weight": 0,
     "grey_ssim": True,
@@ -105,11 +108,11 @@ _VIDEO_SIZES: dict[str, Values] = {
     | {"steps": 32, "subject_pixels": 5, "background_pixels": 5, "others_pixels": 7},
     "high": _FINE_VIDEO
     | {"steps": 120, "subject_pixels": 4, "background_pixels": 4, "others_pixels": 6}
-    | {"ssim_weight": 0.2},
+    | {"ssim_weight": 0.2, "coarse_pixels": 1920 * 1080},
 }
 _FEWEST_FRAMES = 30  # a shorter clip gets as many steps, which its static layer needs
 
-_RIG: Values = {"subject_until": 0, "exposure_rate": 1e-3}
+_RIG: Values = {"subject_until": 0, "exposure_rate": 1e-3, "coarse_pixels": None}
 # For each moment, times the root of the number of cameras.
 _RIG_STEPS = {"draft": 5, "standard": 11, "high": 40}
 _FEWEST_MOMENTS = 15

@@ -18,8 +18,7 @@ from geodgs.render import View
 from geodgs.render.view import Box
 
 _CROP_MARGIN = 0.04  # of the image's longer side, to catch limbs that are not yet in place
-_SUBJECT_RAYS = 2048
-_COVER_PICTURES = 48
+_SUBJECT_RAYS = 512
 _SMALLEST_SHRUNK = 64  # px: smaller pictures always train at full size
 
 
@@ -31,19 +30,17 @@ class Sample:
     mask: Tensor | None  # (1, height, width): 1 on the subject
     t: Tensor  # (1,)
     whole_size: tuple[int, int]  # width and height before cropping
-    subject_rays: Tensor | None  # (n, 2) slopes of rays that meet the subject
+    subject_rays: Tensor | None = None  # (n, 2) slopes of rays that meet the subject
+    stride: int = 1  # the view has one of the picture's pixels in this many, each way
 
 
 class _Crops(NamedTuple):
-    """What is worked out once for each picture."""
-
     # By shrink factor and cropping: the view, its pixels in the picture, and the factor used.
     views: dict[tuple[int, bool], tuple[View, Box, int]]
     subject_rays: Tensor | None
-    subject: tuple[View, Box]
 
 
-def _subject_box(alpha: np.ndarray) -> Box:
+def subject_box(alpha: np.ndarray) -> Box:
     height, width = alpha.shape
     xs, ys = np.flatnonzero(alpha.any(0)).tolist(), np.flatnonzero(alpha.any(1)).tolist()
     if not xs:
@@ -65,7 +62,9 @@ def _subject_rays(mask: np.ndarray, camera: Camera, device: torch.device) -> Ten
     return torch.tensor(rays[:, :2].copy(), dtype=torch.float32, device=device)
 
 
-class TrainingSet:
+class PictureSet[Crops]:
+    """`Crops` is what is worked out once for each picture."""
+
     def __init__(
         self,
         frames: Sequence[Frame],
@@ -77,12 +76,38 @@ class TrainingSet:
         """Takes a `PictureStore`'s planes. Unless `resident` on the device, they stay there."""
         self.device = device
         self.cameras = [normalisation.camera(frame.camera) for frame in frames]
-        self.times = np.array([normalisation.time(frame.time) for frame in frames])
-        self._times = torch.tensor(self.times[:, None], dtype=torch.float32, device=device)
+        times = [[normalisation.time(frame.time)] for frame in frames]
+        self._times = torch.tensor(times, dtype=torch.float32, device=device)
         self._pictures = pictures
         self._resident = [torch.from_numpy(p).to(device) for p in pictures] if resident else []
         # Pictures on disk wait for their first step, so that a resume need not read them all.
         self._crops = {i: self._find_crops(i, pictures[i]) for i in range(len(self._resident))}
+
+    def _find_crops(self, index: int, planes: np.ndarray) -> Crops:
+        raise NotImplementedError
+
+    def _fetch(self, index: int) -> tuple[Tensor, Crops]:
+        """The picture, on the device."""
+        if self._resident:
+            return self._resident[index], self._crops[index]
+        planes = self._pictures[index]
+        if index not in self._crops:
+            self._crops[index] = self._find_crops(index, planes)
+        picture = torch.from_numpy(planes)
+        if self.device.type != "cpu":
+            picture = picture.pin_memory().to(self.device, non_blocking=True)
+        return picture, self._crops[index]
+
+
+def premultiplied(planes: Tensor) -> Tensor:
+    """From bytes, to numbers between 0 and 1."""
+    planes = planes * (1 / 255)
+    planes[:3].mul_(planes[3:4])
+    return planes
+
+
+class TrainingSet(PictureSet[_Crops]):
+    """For Gaussians that last."""
 
     @cached_property
     def has_alpha(self) -> bool:
@@ -93,21 +118,9 @@ class TrainingSet:
         """In the average picture."""
         return fmean(np.count_nonzero(planes[3]) for planes in self._pictures)
 
-    def always_covers(self, points: np.ndarray) -> np.ndarray:
-        """Which of (N, 3) points are in the subject's mask wherever they are in view."""
-        is_covered, is_bare = np.zeros((2, len(points)), bool)
-        for i in np.random.default_rng(0).permutation(len(self.cameras))[:_COVER_PICTURES]:
-            if len(planes := self._pictures[i]) > 4:
-                xy, depths = self.cameras[i].project(points)
-                shown = np.flatnonzero(self.cameras[i].sees(xy, depths))
-                x, y = xy[shown].astype(int).clip(0, np.subtract(planes.shape[:0:-1], 1)).T
-                is_covered[shown[planes[4, y, x] > 127]] = True
-                is_bare[shown[planes[4, y, x] <= 127]] = True
-        return is_covered & ~is_bare
-
     def _find_crops(self, index: int, planes: np.ndarray) -> _Crops:
         camera, views = self.cameras[index], {}
-        boxes = {False: (0, 0, camera.width, camera.height), True: _subject_box(planes[3])}
+        boxes = {False: (0, 0, camera.width, camera.height), True: subject_box(planes[3])}
         for asked in 1, 2:
             factor = asked if min(planes.shape[1:]) >= asked * _SMALLEST_SHRUNK else 1
             width, height = camera.width // factor, camera.height // factor
@@ -117,28 +130,12 @@ class TrainingSet:
                 view = View.of(even.resized(width, height), self.device, (left, top, right, bottom))
                 source = left * factor, top * factor, right * factor, bottom * factor
                 views[asked, cropped] = view, source, factor
-        box = _subject_box(planes[-1])
-        rays = _subject_rays(planes[-1], camera, self.device)
-        return _Crops(views, rays, (View.of(camera, self.device, box), box))
-
-    def _fetch(self, index: int) -> Tensor:
-        """The picture on the device. Its crops are known from then on."""
-        if self._resident:
-            return self._resident[index]
-        planes = self._pictures[index]
-        if index not in self._crops:
-            self._crops[index] = self._find_crops(index, planes)
-        picture = torch.from_numpy(planes)
-        if self.device.type == "cpu":
-            return picture
-        return picture.pin_memory().to(self.device, non_blocking=True)
+        return _Crops(views, _subject_rays(planes[-1], camera, self.device))
 
     def sample(self, index: int, shrink_factor: int = 1, cropped: bool = False) -> Sample:
-        picture = self._fetch(index)
-        views, subject_rays, _ = self._crops[index]
+        picture, (views, subject_rays) = self._fetch(index)
         view, (left, top, right, bottom), factor = views[shrink_factor, cropped]
-        planes = picture[:, top:bottom, left:right].float().mul_(1 / 255)
-        planes[:3].mul_(planes[3:4])
+        planes = premultiplied(picture[:, top:bottom, left:right])
         if factor > 1:
             planes = functional.avg_pool2d(planes, factor)
         camera = self.cameras[index]
@@ -152,13 +149,3 @@ class TrainingSet:
         if sample.subject_rays is None:
             return replace(sample, subject_rays=sample.t.new_zeros(_SUBJECT_RAYS, 2))
         return sample
-
-    def subject(self, index: int) -> Sample:
-        """The box around the subject, with all else made transparent."""
-        picture, camera = self._fetch(index), self.cameras[index]
-        view, (left, top, right, bottom) = self._crops[index].subject
-        planes = picture[:, top:bottom, left:right].float().mul_(1 / 255)
-        rgba = torch.cat([planes[:3] * planes[4:], planes[4:]])
-        return Sample(
-            index, view, rgba, None, self._times[index], (camera.width, camera.height), None
-        )

@@ -240,8 +240,8 @@ def test_every_byte_counts_in_a_fingerprint(tmp_path):
 def test_large_footage_is_shrunk_unless_a_size_is_given(tmp_path, caplog):
     clip = write_video(tmp_path / "large.mp4", numbered(2, (2560, 64)))
     selection = Selection(cameras=write_cameras(tmp_path / "c.json", range(2), (2560, 64)))
-    assert load_capture(clip, selection).train[0].pixels().shape == (32, 1280, 4)
-    assert "shrinking 2560x64 to 1280x32" in caplog.text
+    assert load_capture(clip, selection).train[0].pixels().shape == (48, 1920, 4)
+    assert "shrinking 2560x64 to 1920x48" in caplog.text
     assert load_capture(clip, selection.replace(max_size=4000)).frames[0].camera.width == 2560
 
 

@@ -12,18 +12,30 @@ import cv2
 import numpy as np
 
 from geodgs.capture.footage.clip import Clip
-from geodgs.capture.footage.store import frame_name, mask_name, write_png
+from geodgs.capture.footage.store import frame_name, mask_name
 from geodgs.capture.solve.types import GreyFrames
 from geodgs.capture.types import SubjectFinder
 from geodgs.io.cache import StageCache
+from geodgs.io.files import atomic_path
 from geodgs.io.images import read_rgba, resized
 from geodgs.io.lazy_arrays import LazyArrays
+from geodgs.io.threads import each_frame, in_threads
 from geodgs.progress import Progress, Reporter
 
 READY_NAME = "ready"  # the subfolder that the files move on to, once they are undistorted
 _DISK_SAMPLE = 20  # frames, whose size foretells the store's
 
 Masks = Mapping[int, Callable[[], np.ndarray]]  # by a frame's place in the store
+
+
+def write_png(path: Path, pixels: np.ndarray) -> None:
+    """Of grey, RGB or RGBA. With one plain filter, it is read in half the time of Pillow's."""
+    if pixels.ndim == 3:
+        is_opaque = pixels.shape[2] == 3 or pixels[..., 3].min() == 255
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGR if is_opaque else cv2.COLOR_RGBA2BGRA)
+    _, packed = cv2.imencode(".png", pixels, [cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_UP])
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(packed.data)
 
 
 def require_room(folder: Path, count: int, done: int) -> None:
@@ -56,12 +68,17 @@ class Decoding:
 
         if not (due := [index for index in range(self.count) if not is_done(index)]):
             return
-        pictures = clip.stream([indices[index] for index in due], self.largest_size)
-        for done, (index, rgba) in enumerate(zip(due, pictures, strict=False), 1):
-            self.report(Progress("decode", index, self.count))
+
+        def store(frame: tuple[int, np.ndarray]) -> int:
+            index, rgba = frame
             if self.views:
                 self.views.store(index, resized(rgba, self.views.size), None)
             write_png(self.folder / frame_name(index), resized(rgba, self.size))
+            return index
+
+        pictures = clip.stream([indices[index] for index in due], self.largest_size)
+        for done, index in enumerate(in_threads(store, zip(due, pictures, strict=False)), 1):
+            self.report(Progress("decode", index, self.count))
             if done == _DISK_SAMPLE:
                 require_room(self.folder, self.count, self.count - len(due) + done)
 
@@ -77,8 +94,9 @@ class Decoding:
     def store_masks(self, masks: Masks, used: Sequence[int]) -> None:
         """For training, and for the solve, which must not follow the subject."""
         known, kept = sorted(masks), set(used)
-        for index in range(self.count) if self.views else used:
-            self.report(Progress("masks", index, self.count))
+        due = range(self.count) if self.views else used
+
+        def store(index: int) -> None:
             after = bisect(known, index)
             near = [index] if index in masks else known[after - 1 : after + 1]
             mask = np.maximum.reduce([masks[i]() for i in near])
@@ -87,3 +105,5 @@ class Decoding:
             if self.views:
                 rgba = cv2.cvtColor(self.views.grey(index), cv2.COLOR_GRAY2RGBA)
                 self.views.store(index, rgba, resized(mask, self.views.size))
+
+        each_frame("masks", len(due), lambda i: store(due[i]), self.report)

@@ -10,7 +10,7 @@ import numpy as np
 
 from geodgs.capture.cameras_file import Cameras
 from geodgs.capture.footage.clip import Clip, name_spans
-from geodgs.capture.footage.decoding import READY_NAME, Decoding, Masks
+from geodgs.capture.footage.decoding import READY_NAME, Decoding, Masks, write_png
 from geodgs.capture.footage.given_solve import given_solve
 from geodgs.capture.footage.store import (
     MANIFEST,
@@ -20,7 +20,6 @@ from geodgs.capture.footage.store import (
     find_store,
     move_store,
     remove_store,
-    write_png,
 )
 from geodgs.capture.masks import find_masks, open_masks
 from geodgs.capture.solve import Solve, solve
@@ -31,10 +30,11 @@ from geodgs.io.cache import StageCache
 from geodgs.io.files import refuse_link
 from geodgs.io.frame_range import has_step, select_frames
 from geodgs.io.images import fit_within, read_stored
+from geodgs.io.threads import each_frame
 from geodgs.limits import require_within
-from geodgs.progress import Progress, Reporter
+from geodgs.progress import Reporter
 
-DEFAULT_MAX_SIZE = 1280
+DEFAULT_MAX_SIZE = 1920
 DEFAULT_MAX_FRAMES = 300  # to train on
 _SOLVE_SIZE = 960  # whatever --max-size is, so that a small run has good cameras too
 _SEQUENCE_TURN_DEGREES = 6  # from one training frame to the next, beyond which flow is no guide
@@ -76,8 +76,10 @@ def thinned(chosen: range) -> list[int]:
     return [*chosen[:-1:step], chosen[-1]]  # or the motion would stop before the clip does
 
 
-def choose_size(clip: Clip, max_size: int | None) -> tuple[int, int]:
-    size = fit_within(clip.size, max_size or DEFAULT_MAX_SIZE)
+def choose_size(
+    clip: Clip, max_size: int | None, default: int = DEFAULT_MAX_SIZE
+) -> tuple[int, int]:
+    size = fit_within(clip.size, max_size or default)
     if size != clip.size and max_size is None:
         _log.warning("shrinking %dx%d to %dx%d: --max-size sets another size", *clip.size, *size)
     return size
@@ -119,13 +121,16 @@ def _is_sequence(solved: Solve, used: Sequence[int]) -> bool:
 def _undistort(manifest: StoreManifest, decoded: Path, ready: Path, report: Reporter) -> None:
     ready.mkdir(exist_ok=True)
     names = manifest.file_names()
-    for done, name in enumerate(names):
+
+    def move(name: str) -> None:
         if (path := decoded / name).exists() and manifest.distortion:
-            report(Progress("undistort", done, len(names)))
             write_png(ready / name, manifest.distortion.undistort(read_stored(path)))
             path.unlink()
         elif path.exists():
             path.replace(ready / name)
+
+    tell = report if manifest.distortion else lambda _: None
+    each_frame("undistort", len(names), lambda i: move(names[i]), tell)
     manifest.write(ready / MANIFEST)
 
 

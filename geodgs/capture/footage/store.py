@@ -14,7 +14,7 @@ from geodgs.capture.types import CameraMotion, Capture, Fingerprints, Frame, Fra
 from geodgs.errors import GeodgsError
 from geodgs.geometry.lens import Distortion
 from geodgs.io.files import Document, Record, refuse_link
-from geodgs.io.images import read_rgba, read_stored, resized, save_png
+from geodgs.io.images import read_rgba, read_stored, resized
 
 MANIFEST = "footage.json"
 MaskOrigin = Literal["given", "found"]
@@ -108,11 +108,6 @@ def frame_name(index: int) -> str:
 
 def mask_name(index: int) -> str:
     return f"mask_{index:04d}.png"
-
-
-def write_png(path: Path, pixels: np.ndarray) -> None:
-    is_opaque = pixels.shape[2:] == (4,) and pixels[..., 3].min() == 255
-    save_png(pixels[..., :3] if is_opaque else pixels, path)
 
 
 def find_store(folder: Path, inputs: Inputs) -> StoreManifest | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from geodgs.capture.footage.clip import name_spans
-from geodgs.capture.footage.decoding import READY_NAME, require_room
+from geodgs.capture.footage.decoding import READY_NAME, require_room, write_png
 from geodgs.capture.footage.prepare import choose_size, install, thinned, work_folder
 from geodgs.capture.footage.store import (
     MANIFEST,
@@ -19,7 +19,6 @@ from geodgs.capture.footage.store import (
     find_store,
     frame_name,
     mask_name,
-    write_png,
 )
 from geodgs.capture.masks import find_masks, open_masks
 from geodgs.capture.rig.backgrounds import Background, survey
@@ -37,6 +36,7 @@ from geodgs.io.threads import each_frame
 from geodgs.limits import require_within
 from geodgs.progress import Reporter
 
+_DEFAULT_MAX_SIZE = 1280  # a rig has many pictures of each moment
 _log = logging.getLogger(__name__)
 
 
@@ -66,7 +66,11 @@ def _shots(angles: Sequence[Angle], selection: Selection) -> list[_Shots]:
         )
     trained = times[0][list(chosen) if has_step(selection.frames) else thinned(chosen)]
     longest = max(
-        choose_size(max((a.clip for a in angles), key=lambda c: max(c.size)), selection.max_size)
+        choose_size(
+            max((a.clip for a in angles), key=lambda c: max(c.size)),
+            selection.max_size,
+            _DEFAULT_MAX_SIZE,
+        )
     )
     shots: list[_Shots] = []
     for angle, calibration, own in zip(angles, known, times, strict=True):

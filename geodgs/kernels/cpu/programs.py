@@ -18,7 +18,7 @@ from geodgs.kernels.trace import Program
 
 _LANES = 16  # one cache line of each row
 _ELEMENTS_PER_THREAD = 512  # waking a thread for fewer costs more than it saves
-_PREFETCH = int(__import__("os").environ.get("PF", 64))  # elements ahead
+_PREFETCH = 64  # elements ahead
 _I64 = ir.IntType(64)
 # Numba notices only changes to this file, and an upgrade leaves its cache in place.
 _EMITTER = f"{zlib.crc32(Path(__file__).with_name('vector_ir.py').read_bytes()):08x}"

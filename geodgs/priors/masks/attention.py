@@ -6,10 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_QUERIES = 256  # at a time, so that their weights stay in the cache
+
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """With so few tokens this is quicker on a processor than torch's fused attention."""
-    return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
+    """On a processor, torch's fused attention is the quicker only for heads in float32."""
+    if query.is_cuda or (query.dim() == 4 and query.dtype == torch.float32):
+        return functional.scaled_dot_product_attention(query, key, value)
+    parts = (query * query.shape[-1] ** -0.5).split(_QUERIES, -2)
+    return torch.cat([(part @ key.mT).softmax(-1) @ value for part in parts], -2)
 
 
 def window_attention(layer: Any, hidden_states: Tensor, **_: object) -> Tensor:

@@ -7,14 +7,20 @@ import cv2
 import numpy as np
 
 from geodgs.io.images import fit_within
+from geodgs.priors.grids import resized, sample
 from geodgs.priors.masks.regions import Box, crop_around
 from geodgs.priors.masks.sighting import SURE, Sighting
-from geodgs.priors.masks.take import Take, dense_flow, flow_size, pixel_grid, sample, scaled
+from geodgs.priors.masks.take import Take, dense_flow, flow_size, pixel_grid
 from geodgs.priors.masks.tracking import Track
 
 _SIDE = 320  # of a crop, for its flow
 _EDGE_VARIANCE = 1e-3  # weaker edges than this do not hold an outline
 _POOR_MATCH = 10  # grey levels
+
+
+def _summed(colours: np.ndarray) -> np.ndarray:
+    """Over the channels, which NumPy does ten times as slowly."""
+    return cv2.transform(colours.astype(np.float32, copy=False), np.ones((1, 3)))
 
 
 def snap_to_edges(picture: np.ndarray, values: np.ndarray, radius: int) -> np.ndarray:
@@ -28,20 +34,25 @@ def snap_to_edges(picture: np.ndarray, values: np.ndarray, radius: int) -> np.nd
     variance = mean(guide * guide) - guide_mean**2
     # Together the colours explain the values once, each by its share of the variance.
     slope = mean(guide * values) - guide_mean * values_mean
-    slope /= variance.sum(-1, keepdims=True) + _EDGE_VARIANCE
-    offset = values_mean[..., 0] - (slope * guide_mean).sum(-1)
-    return (mean(slope) * guide).sum(-1) + mean(offset)
+    slope /= _summed(variance)[..., None] + _EDGE_VARIANCE
+    offset = values_mean[..., 0] - _summed(slope * guide_mean)
+    return _summed(mean(slope) * guide) + mean(offset)
 
 
 def _travel(take: Take, seen: Sighting, frame: int) -> np.ndarray:
     """How far the object as a whole has gone by `frame`, in pixels."""
-    inside = scaled(seen.whole_logits(take.size), take.flow_size) > 0
+    inside = resized(seen.whole_logits(take.size), take.flow_size) > 0
     if not inside.any():
         return np.zeros(2, np.float32)
     xy = pixel_grid(take.flow_size)[inside][None]
     xy = xy[:, :: xy.shape[1] // 500 + 1]
     shift = np.median(take.follow(xy, seen.frame, frame) - xy, axis=(0, 1))
     return (shift * take.size / take.flow_size).astype(np.float32)
+
+
+def _shifted(image: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    move, size = np.c_[np.eye(2), shift], image.shape[1::-1]
+    return cv2.warpAffine(image, move, size, None, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
 
 
 def _warped(
@@ -51,9 +62,9 @@ def _warped(
     size = flow_size(fit_within(crop[2:], _SIDE))
     xy = pixel_grid(crop[2:]) + np.array(crop[:2], np.float32) - travel
     here, there = take.picture(frame)[crop.slices], take.picture(seen.frame)
-    a, b = (scaled(cv2.cvtColor(p, cv2.COLOR_RGB2GRAY), size) for p in (here, sample(there, xy)))
-    xy += scaled(dense_flow(a, b, fine=True), crop[2:]) * np.float32(np.divide(crop[2:], size))
-    mismatch = cv2.absdiff(here, sample(there, xy)).mean(-1, dtype=np.float32)
+    a, b = (resized(cv2.cvtColor(p, cv2.COLOR_RGB2GRAY), size) for p in (here, sample(there, xy)))
+    xy += resized(dense_flow(a, b, fine=True), crop[2:]) * np.float32(np.divide(crop[2:], size))
+    mismatch = _summed(cv2.absdiff(here, sample(there, xy))) / 3
     return sample(seen.whole_logits(take.size), xy), cv2.GaussianBlur(mismatch, (0, 0), 2)
 
 
@@ -80,9 +91,8 @@ def mask_at(take: Take, track: Track, frame: int) -> np.ndarray:
         logits = sightings[0].whole_logits(take.size)[crop.slices]
     else:
         travels = [_travel(take, seen, frame) for seen in sightings]
-        grid = pixel_grid(take.size)
         pairs = list(zip(sightings, travels, strict=True))
-        expected = [sample(seen.whole_logits(take.size), grid - shift) for seen, shift in pairs]
+        expected = [_shifted(seen.whole_logits(take.size), shift) for seen, shift in pairs]
         crop = crop_around(np.max(expected, axis=0) > 0)
         total = weights = np.zeros(crop[:1:-1], np.float32)
         if len(sightings) == 1:  # hidden on the other side, so it is here only where it matches

@@ -11,6 +11,7 @@ from itertools import chain
 import cv2
 import numpy as np
 
+from geodgs.priors.grids import resized, sample
 from geodgs.priors.masks.between import neighbours
 from geodgs.priors.masks.proposals import (
     is_shadow,
@@ -23,7 +24,7 @@ from geodgs.priors.masks.proposals import (
 from geodgs.priors.masks.regions import grown, scaled_mask, share_inside
 from geodgs.priors.masks.sam import FINE_SIDE, FINEST_SIDE, Sam
 from geodgs.priors.masks.sighting import SURE, Sighting
-from geodgs.priors.masks.take import Take, pixel_grid, sample, scaled
+from geodgs.priors.masks.take import Take, pixel_grid
 from geodgs.priors.masks.tracking import Track, Tracker
 from geodgs.priors.masks.wholes import completed, sharpened
 
@@ -79,13 +80,13 @@ class Chooser:
         """How much the mask's points move in nearby frames too. A passing post soon leaves."""
         take, frames = self._take, list(self._evidence)
         place = frames.index(frame)
-        start = scaled(pixel_grid(take.flow_size), self._shape[::-1])[mask][None]
+        start = resized(pixel_grid(take.flow_size), self._shape[::-1])[mask][None]
         values = []
         for other in frames[max(place - 2, 0) : place + 3] if mask.any() else []:
             xy = take.follow(start, frame, other)
             is_inside = ((xy >= 0) & (xy < take.flow_size)).all(-1)
             moving = cv2.dilate(self._evidence[other], np.ones((3, 3), np.uint8))
-            values.append((sample(scaled(moving, take.flow_size), xy) * is_inside).mean())
+            values.append((sample(resized(moving, take.flow_size), xy) * is_inside).mean())
         return float(np.mean(values or [0]))
 
     def _proposals(self, on_step: Callable[[], None]) -> list[Sighting]:
@@ -164,8 +165,8 @@ class Chooser:
         for track in present:
             if other := track.get(seen.frame):
                 logits = np.minimum(logits, -other.logits_in(seen.crop, size, logits.shape))
-        near = scaled(grown(new, 0.02).astype(np.float32), size)[seen.crop.slices]
-        logits = np.where(scaled(near, logits.shape) > 0.5, logits, -SURE)
+        near = resized(grown(new, 0.02).astype(np.float32), size)[seen.crop.slices]
+        logits = np.where(resized(near, logits.shape) > 0.5, logits, -SURE)
         return Sighting.of(seen.frame, seen.crop, logits, seen.token, seen.quality)
 
     def _support(self, track: Track, others: Sequence[Track]) -> dict[int, float]:
@@ -214,7 +215,7 @@ class Chooser:
             if seen := track.get(frame):
                 caster = scaled_mask(self._covered(casters, frame), size)
                 own = scaled_mask(seen.mask(self._take.size), size) & ~caster
-                if is_shadow(scaled(self._take.picture(frame), size), own, caster):
+                if is_shadow(resized(self._take.picture(frame), size), own, caster):
                     votes.append(-int(own.sum()))
                 else:
                     votes.append(int(own.sum()))

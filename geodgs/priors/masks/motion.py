@@ -14,8 +14,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
 from geodgs.io.images import fit_within
+from geodgs.priors.grids import length, resized, sample
 from geodgs.priors.masks.regions import grown
-from geodgs.priors.masks.take import Take, length, pixel_grid, sample, scaled
+from geodgs.priors.masks.take import Take, pixel_grid
 
 _MAP_SIDE = 108
 _GAPS = 2, 8  # frames between those compared; the second is for slow motion
@@ -76,7 +77,7 @@ def _unexplained(take: Take, frame: int, other: int) -> np.ndarray:
     """
     size = fit_within(take.flow_size, min(_MAP_SIDE, max(take.flow_size) // 2))
     size = max(size[0], 8), max(size[1], 8)
-    start = scaled(pixel_grid(take.flow_size), size)
+    start = resized(pixel_grid(take.flow_size), size)
     end = take.follow(start, frame, other)
     turned, off_line = _fit_camera(start, end)
     off_plane = length(end - turned)
@@ -89,9 +90,9 @@ def _unexplained(take: Take, frame: int, other: int) -> np.ndarray:
     certain = off_line if has_parallax else likely
 
     def mismatch(moved: np.ndarray) -> np.ndarray:
-        xy = pixel_grid(take.flow_size) + scaled(moved - start, take.flow_size)
+        xy = pixel_grid(take.flow_size) + resized(moved - start, take.flow_size)
         change = take.grey(frame).astype(np.float32) - sample(take.grey(other), xy)
-        return scaled(np.abs(change - cv2.blur(change, (25, 25))), size)  # less a change of light
+        return resized(np.abs(change - cv2.blur(change, (25, 25))), size)  # less a change of light
 
     # On a blank wall flow is a guess, which matches the pictures no better than the camera does.
     left_over = mismatch(end)

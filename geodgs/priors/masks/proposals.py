@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from geodgs.priors.grids import resized
 from geodgs.priors.masks.motion import centrality
 from geodgs.priors.masks.regions import (
     bounds,
@@ -17,7 +18,7 @@ from geodgs.priors.masks.regions import (
 )
 from geodgs.priors.masks.sam import BOTTOM_RIGHT, INSIDE, TOP_LEFT, Outline, Point, Sam
 from geodgs.priors.masks.sighting import Sighting
-from geodgs.priors.masks.take import Take, scaled
+from geodgs.priors.masks.take import Take
 
 _LEAST_AREA = 0.001  # of the picture
 _POINTS = 7
@@ -111,13 +112,13 @@ def propose(
     features = sam.encode(picture)
     outlines = sam.prompt(features, *_prompts(patch[crop.slices]))
     grid = outlines[0].logits.shape
-    local = scaled(scaled(evidence, take.size)[crop.slices], grid)
+    local = resized(resized(evidence, take.size)[crop.slices], grid)
     outlines = [outline for outline in outlines if outline.quality > _LEAST_QUALITY]
-    chosen = _assemble(outlines, local - _BREAK_EVEN, scaled(picture, grid))
+    chosen = _assemble(outlines, local - _BREAK_EVEN, resized(picture, grid))
     if not chosen:
         return None
     logits = np.max([outline.logits for outline in chosen], axis=0)
-    mask, moving = logits > 0, local * scaled(patch[crop.slices].astype(np.float32), grid)
+    mask, moving = logits > 0, local * resized(patch[crop.slices].astype(np.float32), grid)
     fit = local[mask].sum() / (mask.sum() + moving[~mask].sum())
     quality = np.average(
         [o.quality for o in chosen], weights=[(o.logits > 0).sum() for o in chosen]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from geodgs.priors.masks.take import scaled
+from geodgs.priors.grids import resized
 
 _MARGIN = 1.35  # a crop's side over its object's
 _LEAST_CROP = 0.2  # of the picture's long side
@@ -66,7 +66,7 @@ def pieces(mask: np.ndarray) -> list[np.ndarray]:
 
 
 def scaled_mask(mask: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    return scaled((mask > 0) * np.uint8(255), (size[0], size[1])) > 127
+    return resized((mask > 0) * np.uint8(255), (size[0], size[1])) > 127
 
 
 def spread_points(mask: np.ndarray, most: int) -> list[tuple[float, float]]:

@@ -99,6 +99,8 @@ class Sam:
             raise GeodgsError(f"{folder} does not hold SAM 2.1 for video: {error}") from error
         self._model = model.to(device).requires_grad_(False)
         self._codes = cache(self._position_codes)
+        sines = model.vision_encoder.neck.position_encoding
+        sines.forward = cache(sines.forward)
         backbone = model.vision_encoder.backbone
         backbone._get_pos_embed = cache(backbone._get_pos_embed)
         for block in backbone.blocks:

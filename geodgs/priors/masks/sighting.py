@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from geodgs.io.cache import Arrays, StageCache
+from geodgs.priors.grids import resized
 from geodgs.priors.masks.regions import Box
-from geodgs.priors.masks.take import scaled
 
 SURE = 8.0  # logits are clipped to this, so that most of a map is flat and packs well
 _STEPS = 8  # stored values for each unit of a logit
@@ -38,12 +38,12 @@ class Sighting:
 
     def whole_logits(self, size: tuple[int, int]) -> np.ndarray:
         whole = np.full(size[::-1], -SURE, np.float32)
-        whole[self.crop.slices] = scaled(self.logits, self.crop[2:])
+        whole[self.crop.slices] = resized(self.logits, self.crop[2:])
         return whole
 
     def logits_in(self, crop: Box, size: tuple[int, int], shape: tuple[int, ...]) -> np.ndarray:
         """A square map of another crop."""
-        return scaled(self.whole_logits(size)[crop.slices], (shape[1], shape[0]))
+        return resized(self.whole_logits(size)[crop.slices], (shape[1], shape[0]))
 
     def mask(self, size: tuple[int, int]) -> np.ndarray:
         return self.whole_logits(size) > 0

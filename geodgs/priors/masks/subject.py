@@ -12,6 +12,7 @@ import torch
 from geodgs.io.cache import Arrays, StageCache, digest
 from geodgs.io.lazy_arrays import LazyArrays
 from geodgs.io.threads import each_frame
+from geodgs.priors.grids import resized
 from geodgs.priors.masks.between import snap_to_edges, union_at
 from geodgs.priors.masks.choice import Chooser, Evidence
 from geodgs.priors.masks.clicks import Click, follow_clicks
@@ -19,12 +20,11 @@ from geodgs.priors.masks.motion import find_motion
 from geodgs.priors.masks.proposals import moving_patches
 from geodgs.priors.masks.regions import grown, pieces, scaled_mask
 from geodgs.priors.masks.sam import Sam
-from geodgs.priors.masks.take import Take, scaled
-from geodgs.priors.masks.tracking import QUICK, THOROUGH, Track, Tracker
+from geodgs.priors.masks.take import Take
+from geodgs.priors.masks.tracking import QUICK, STRIDE, THOROUGH, Track, Tracker
 from geodgs.priors.weights import SAM, ModelUnavailable
 from geodgs.progress import Progress, Reporter
 
-_MOTION_STRIDE = 4  # a multiple of every stride of keyframes, so that tracks meet the evidence
 _LEAST_SIDE = 48  # in smaller pictures flow is noise
 _LEAST_SIDE_FOR_SAM = 100  # it takes as long for a thumbnail, and has little to add
 _log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def _survey(take: Take, cache: StageCache, name: str, meter: _Meter) -> Evidence
     def motion(frame: int) -> Arrays:
         return cache.remember(lambda: vars(find_motion(take, frame)), name, "motion", frame)
 
-    frames = take.keyframes(_MOTION_STRIDE)
+    frames = take.keyframes(STRIDE)  # so that tracks meet the evidence
     found = meter.each(0.15, frames, motion)
     if not any(each["is_certain"] and moving_patches(each["evidence"]) for each in found):
         return {}
@@ -71,7 +71,7 @@ def _survey(take: Take, cache: StageCache, name: str, meter: _Meter) -> Evidence
 def _from_motion(take: Take, frame: int) -> np.ndarray:
     evidence = find_motion(take, frame).evidence
     near = grown(np.any([evidence > 1, *moving_patches(evidence)], axis=0), 0.01)
-    values = scaled(evidence * near, take.size)
+    values = resized(evidence * near, take.size)
     # Flow spreads past an object's edge, so more than a half is asked for.
     return snap_to_edges(take.picture(frame), values, max(take.size) // 60 + 1) > 0.7
 
@@ -113,7 +113,7 @@ def find_subject(
 ) -> Sequence[np.ndarray] | None:
     """A uint8 mask for each RGBA frame of one take, 255 on the subject; None if nothing moves.
 
-    `frames` may be lazy: each is read a few times, in any order. If any of the `clicks` is on the
+    `frames` may be lazy: each is read a few times, by any thread. If any of the `clicks` is on the
     subject, motion is not consulted. `thorough` outlines more frames, more finely.
     `model` is a folder with SAM 2.1, which is otherwise downloaded once. Without clicks, the
     masks of cut-out footage are its alpha.
@@ -122,7 +122,7 @@ def find_subject(
         report(Progress("masks", 1, 1))
         return LazyArrays(len(frames), lambda frame: frames[frame][..., 3].copy())
     take, meter = Take(frames), _Meter(report)
-    pictures = meter.each(0.02, range(take.count), lambda frame: digest(take.picture(frame)))
+    pictures = meter.each(0.02, range(take.count), lambda frame: digest(take.grey(frame)))
     name = digest("masks", model, pictures)
     is_clicked = any(click.is_subject for click in clicks)
     evidence = {} if is_clicked else _survey(take, cache, name, meter)
@@ -138,7 +138,7 @@ def find_subject(
     outline: Callable[[int], np.ndarray] | None = None
     if sam:
         effort = THOROUGH if thorough else QUICK
-        steps = (len(clicks) + bool(evidence)) * len(take.keyframes(effort.stride))
+        steps = (len(clicks) + bool(evidence)) * len(take.keyframes(STRIDE))
         meter.begin(0.85, steps + len(evidence) // 2)
         tracker = Tracker(sam, take, cache, name, meter.step, effort)
         found = Chooser(sam, take, evidence, tracker).choose(meter.step) if evidence else []

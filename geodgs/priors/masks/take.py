@@ -2,34 +2,22 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from threading import Lock
 
 import cv2
 import numpy as np
 
 from geodgs.io.images import fit_within
+from geodgs.priors.grids import cell_indices, resized, sample
 
 PICTURE_SIDE = 1280  # masks are made no larger than this, then enlarged
 _FLOW_SIDE = 432
+_GREYS_HELD, _FLOWS_HELD = 1000, 320  # about 100 and 270 MB
 _LEAST_FLOW_SIDE = 32  # DIS refuses pictures that are smaller than its patches
-
-
-def scaled(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    how = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
-    return cv2.resize(image, size, interpolation=how)
 
 
 def pixel_grid(size: tuple[int, int]) -> np.ndarray:
     """(height, width, 2): each pixel's own x and y."""
-    return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
-
-
-def sample(image: np.ndarray, xy: np.ndarray) -> np.ndarray:
-    return cv2.remap(image, xy[..., 0], xy[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-
-
-def length(vectors: np.ndarray) -> np.ndarray:
-    return np.hypot(vectors[..., 0], vectors[..., 1])
+    return cell_indices(np.empty(size[::-1], bool))
 
 
 def flow_size(size: tuple[int, int]) -> tuple[int, int]:
@@ -44,28 +32,25 @@ def dense_flow(before: np.ndarray, after: np.ndarray, fine: bool = False) -> np.
 
 
 class Take:
-    """Only the last few pictures and flows that were asked for are held."""
+    """Only the pictures and flows that were last asked for are held."""
 
     def __init__(self, frames: Sequence[np.ndarray]) -> None:
         self._frames, self.count = frames, len(frames)
-        self._reading = Lock()  # the frames may come from one open file
         height, width = frames[0].shape[:2]
         self.full_size = width, height
         self.size = fit_within(self.full_size, PICTURE_SIDE)
         self.flow_size = flow_size(fit_within(self.full_size, _FLOW_SIDE))
         self.picture = lru_cache(16)(self._picture)
-        self.grey = lru_cache(32)(self._grey)
-        self.flow = lru_cache(64)(self._flow)
+        self.grey = lru_cache(_GREYS_HELD)(self._grey)
+        self.flow = lru_cache(_FLOWS_HELD)(self._flow)
 
     def _picture(self, frame: int) -> np.ndarray:
         """RGB, over black."""
-        with self._reading:
-            rgba = self._frames[frame]
-        rgba = cv2.cvtColor(np.ascontiguousarray(rgba), cv2.COLOR_RGBA2mRGBA)
-        return cv2.cvtColor(scaled(rgba, self.size), cv2.COLOR_RGBA2RGB)
+        rgba = cv2.cvtColor(np.ascontiguousarray(self._frames[frame]), cv2.COLOR_RGBA2mRGBA)
+        return cv2.cvtColor(resized(rgba, self.size), cv2.COLOR_RGBA2RGB)
 
     def _grey(self, frame: int) -> np.ndarray:
-        return scaled(cv2.cvtColor(self.picture(frame), cv2.COLOR_RGB2GRAY), self.flow_size)
+        return resized(cv2.cvtColor(self.picture(frame), cv2.COLOR_RGB2GRAY), self.flow_size)
 
     def _flow(self, start: int, end: int) -> np.ndarray:
         return dense_flow(self.grey(start), self.grey(end))
@@ -76,7 +61,7 @@ class Take:
     def carry(self, mask: np.ndarray, start: int, end: int) -> np.ndarray:
         """A mask of frame `start`, roughly as it is in frame `end`, at `flow_size`."""
         source = self.follow(pixel_grid(self.flow_size), end, start)
-        return sample(scaled(mask.astype(np.float32), self.flow_size), source) > 0.5
+        return sample(resized(mask.astype(np.float32), self.flow_size), source) > 0.5
 
     def follow(self, xy: np.ndarray, start: int, end: int) -> np.ndarray:
         """Where points of frame `start` are in frame `end`, in pixels of `flow_size`."""

@@ -22,11 +22,14 @@ _FLOW_SAY = 0.7
 @dataclass(frozen=True)
 class Effort:
     side: int  # of the pictures that SAM sees
-    stride: int  # frames between keyframes, halved where flow cannot follow the object
-    foreseen: float  # flow can if it carries one outline onto the next with this IoU
+    # For each gap between keyframes, from STRIDE down by halves: the IoU with which flow must
+    # have carried the outline over such a gap. Otherwise the next gap is shorter.
+    foreseen: tuple[float, ...]
 
 
-THOROUGH, QUICK, _ROUGH = Effort(FINE_SIDE, 2, 0.87), Effort(SIDE, 2, 0.75), Effort(SIDE, 4, 0.5)
+STRIDE = 4
+THOROUGH, QUICK = Effort(FINE_SIDE, (0.9, 0.87)), Effort(SIDE, (0.85, 0.75))
+_ROUGH = Effort(SIDE, (0.5,))
 
 
 class Tracker:
@@ -119,32 +122,41 @@ class Tracker:
         recent: list[Sighting] = []
         last: Sighting | None = seed
         history = digest(self._effort, seed.frame, seed.crop, seed.packed)
-        earlier: Sighting | None = seed
-        is_brisk = False
+        gap = STRIDE // 2
         for frame in frames:
-            if frame not in stops and not (is_brisk and 2 * frame % self._effort.stride == 0):
+            if frame not in stops and frame % gap:
                 continue
             history = digest(history, frame)
             last = self.remembered(partial(self._step, frame, last, seed, recent), history)
             track[frame] = last
             if last and last.quality > _GOOD_QUALITY:
                 recent = [*recent, last][-_RECENT:]
+            if frame % 2 == 0:
+                gap = self._next_gap({seed.frame: seed} | track, frame, frames.step)
             if frame in stops:
                 self._on_step()
-                is_brisk = self._outruns_flow(earlier, last)
-                earlier = last
                 if gives_up(track):
                     break
         return track
 
-    def _outruns_flow(self, before: Sighting | None, after: Sighting | None) -> bool:
+    def _next_gap(self, track: Track, frame: int, way: int) -> int:
+        """The longest that flow has just bridged, or one that it has not been tried on."""
+        gap = STRIDE
+        for least in self._effort.foreseen:
+            if (earlier := frame - way * gap) not in track:
+                return min(gap, STRIDE // 2)
+            if self._overlap(track[earlier], track[frame]) >= least:
+                break
+            gap //= 2
+        return gap
+
+    def _overlap(self, before: Sighting | None, after: Sighting | None) -> float:
+        """Of an outline with where flow carries an earlier one."""
         if before is None or after is None:
-            return before is not after
+            return float(before is after)
         take = self._take
         carried = take.carry(before.mask(take.size), before.frame, after.frame)
-        return (
-            iou(carried, scaled_mask(after.mask(take.size), take.flow_size)) < self._effort.foreseen
-        )
+        return iou(carried, scaled_mask(after.mask(take.size), take.flow_size))
 
     def track(
         self,
@@ -156,7 +168,7 @@ class Tracker:
 
         The `stops` are keyframes whatever the stride.
         """
-        keyframes = {*self._take.keyframes(self._effort.stride), *stops}
+        keyframes = {*self._take.keyframes(STRIDE), *stops}
         track: Track = {seed.frame: seed}
         for frames in range(seed.frame - 1, -1, -1), range(seed.frame + 1, self._take.count):
             track |= self._onwards(seed, frames, keyframes, gives_up)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from geodgs.priors.grids import resized
 from geodgs.priors.masks.proposals import box_prompt, is_shadow
 from geodgs.priors.masks.regions import (
     bounds,
@@ -18,7 +19,7 @@ from geodgs.priors.masks.regions import (
 )
 from geodgs.priors.masks.sam import FINE_SIDE, FINEST_SIDE, INSIDE, Features, Outline, Point, Sam
 from geodgs.priors.masks.sighting import SURE, Sighting
-from geodgs.priors.masks.take import Take, scaled
+from geodgs.priors.masks.take import Take
 
 _SURE_OF_WHOLE = 0.68
 _JOINING = 0.15
@@ -154,7 +155,7 @@ def sharpened(sam: Sam, take: Take, seen: Sighting, side: int = FINEST_SIDE) -> 
     logits = main.logits
     known = _solid(logits) | _solid(rough)
     doubtful = spread_points(known & ~grown(logits > 2, 0.005), _PART_POINTS)
-    known, shown = grown(known, 0.01), scaled(picture, logits.shape)
+    known, shown = grown(known, 0.01), resized(picture, logits.shape)
     for part in sam.prompt(features, *([(x, y, INSIDE)] for x, y in doubtful)):
         own = part.logits > 0
         new = own & (logits <= 0)

@@ -1,7 +1,7 @@
 """A cohort for each frame: seeds from its pixels, and their nodes' knots from the flow."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -21,6 +21,9 @@ PHASE_STEP = 0.382  # the golden section: each cohort's seeds fall between the l
 _DEPTH_CHANGE = 1.08  # in a frame, at most: a track that slips off an edge must not fly away
 _DEPTH_VOXELS = 0.3  # voxels are longer in depth, since a picture shows one surface
 _SEEDS_TO_A_NODE = 5
+_SUBJECT_SHARE = (
+    0.4  # of `coarse_pixels`: a larger subject's Gaussians grow as the root of its area
+)
 _MOST_OTHERS = 80_000  # alive at a time, or a large and blurred clip would fill the memory
 
 
@@ -43,7 +46,9 @@ def cohort_of(
     reach, count = config.lifespan_reach, len(places)
     life = np.broadcast_arrays(np.zeros(count), 0, 0, life_middle, np.log(reach / 2))
     cells = np.floor(places - np.median(places, axis=0)).clip(-GRID_REACH, GRID_REACH)
-    coords, node = np.unique(cells.astype(np.int32), axis=0, return_inverse=True)
+    keys = np.ravel_multi_index(tuple(cells.T.astype(int) + GRID_REACH), [2 * GRID_REACH + 1] * 3)
+    _, firsts, node = np.unique(keys, return_index=True, return_inverse=True)
+    coords = cells[firsts].astype(np.int32)
 
     def means(rows: np.ndarray) -> np.ndarray:
         return np.array([np.bincount(node, row) for row in rows]) / np.bincount(node)
@@ -58,8 +63,8 @@ def cohort_of(
         "knots": np.dstack([means(p.T) - centres for p in paths]).reshape(3, -1),
     }
     return {name: rows.astype(np.float32) for name, rows in floats.items()} | {
-        "binding": nearest.T.clip(max=len(coords) - 1),
-        "born": np.full(count, frame),
+        "binding": nearest.T.clip(max=len(coords) - 1).astype(np.int32),
+        "born": np.full(count, frame, np.int32),
         "coords": coords.T,
         "node_born": np.full(len(coords), frame),
     }
@@ -71,7 +76,7 @@ def all_cohorts(count: int, cohort: Callable[[int], Arrays], report: Reporter) -
     for each in cohorts:
         each["binding"] += first
         first += len(each["node_born"])
-    return {k: np.concatenate([c[k] for c in cohorts], -1) for k in (cohorts or [{}])[0]}
+    return {k: np.concatenate([c.pop(k) for c in cohorts], -1) for k in [*(cohorts or [{}])[0]]}
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,7 @@ class Births:
     layer: Layer
     pixels_each: float
     opacity_logit: float
+    coarseness: float = 1  # nodes are this many times as few, since flow is no finer
 
     def _paths(self, tracks: Tracks, factors: np.ndarray) -> np.ndarray:
         """(2 * reach + 1, N, 3) points. Beyond the clip, they coast."""
@@ -99,11 +105,11 @@ class Births:
                 path[age] = 2 * last - path.get(age - 2 * np.sign(age), last)
         return np.array([path[age] for age in sorted(path)])
 
-    def cohort(self, frame: int, density: np.ndarray, widest: Grid | None = None) -> Arrays:
+    def cohort(self, frame: int, density: Grid, widest: Grid | None = None) -> Arrays:
         """Its share of the Gaussians that should be alive at a frame, `density` to a pixel."""
         camera, reach = self.cameras[frame], self.config.lifespan_reach
         share = cohort_share(frame, len(self.cameras), reach)
-        xy = seeds.scatter(density * share, frame * PHASE_STEP)
+        xy = seeds.scatter(replace(density, values=density.values * share), frame * PHASE_STEP)
         depth = self.layer.depths[frame].at(xy)
         xy, depth = xy[np.isfinite(depth)], depth[np.isfinite(depth)]
         if not len(xy):
@@ -112,13 +118,16 @@ class Births:
         factors = seeds.stagger(camera, len(xy), np.random.default_rng([self.config.seed, frame]))
         paths, sigma = self._paths(tracks, factors), seeds.spacing_sigma(density, xy)
         sigma = sigma if widest is None else np.minimum(sigma, widest.at(xy))
-        rgb = np.ascontiguousarray(self.pixels[frame][..., :3])
+        (left, top), (height, width) = np.asarray(density.corner), density.values.shape
+        rgb = seeds.softened(
+            self.pixels[frame][top : top + height, left : left + width], density.corner
+        )
         table = seeds.spheres(camera, rgb, xy, depth * factors, sigma, self.opacity_logit)
         # Life leans to the side on which the track holds.
         middle = 0.25 * np.sign(np.array(tracks.frames) - frame) @ tracks.seen
 
         # The grid lies in the camera's frustum, so that far things get as many nodes as near ones.
-        voxel = np.sqrt(_SEEDS_TO_A_NODE * self.pixels_each / share)
+        voxel = np.sqrt(_SEEDS_TO_A_NODE * self.coarseness * self.pixels_each / share)
         places = np.c_[xy, _DEPTH_VOXELS * camera.fx * np.log(depth)] / voxel
         sizes = depth / camera.fx, depth * voxel / camera.fx
         return cohort_of(self.config, frame, table, paths, places, *sizes, middle)
@@ -127,17 +136,19 @@ class Births:
         if not (inside := mask > 127).any():
             return {}
         left, top, right, bottom = box_around(inside, 8)
-        box, density = np.s_[top:bottom, left:right], np.zeros(mask.shape, np.float32)
-        detail = seeds.detail(self.pixels[frame][box][..., :3])
-        density[box] = detail * inside[box] / (detail[inside[box]].mean() * self.pixels_each)
+        box, corner = np.s_[top:bottom, left:right], np.array([left, top])
+        inside, detail = inside[box], seeds.detail(self.pixels[frame][box][..., :3])
+        most = _SUBJECT_SHARE * (self.config.coarse_pixels or np.inf)
+        own = replace(self, pixels_each=self.pixels_each * max(inside.sum() / most, 1) ** 0.5)
+        density = Grid(detail * inside / (detail[inside].mean() * own.pixels_each), corner)
         # None reaches far over the outline.
-        return self.cohort(frame, density, Grid(0.5 + 0.6 * inset(inside)))
+        return own.cohort(frame, density, Grid(0.5 + 0.6 * inset(inside), corner))
 
     def in_errors(self, frame: int, errors: np.ndarray) -> Arrays:
         above = self.config.others_above
         density = (errors > above) * np.minimum(errors / (2 * above), 2) / self.pixels_each
         density *= _MOST_OTHERS / max(density.sum(), _MOST_OTHERS)
-        return self.cohort(frame, density.astype(np.float32))
+        return self.cohort(frame, Grid(density.astype(np.float32), np.zeros(2, int)))
 
     def all(self, cohort: Callable[[int], Arrays], report: Reporter) -> Arrays:
         return all_cohorts(len(self.cameras), cohort, report)

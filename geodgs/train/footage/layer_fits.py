@@ -13,7 +13,7 @@ from geodgs.model.footage import REFIT_ROWS, Parts, Static, refitted
 from geodgs.render.shading import SH_DC
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.adam import SparseAdam
-from geodgs.train.samples import TrainingSet
+from geodgs.train.footage.samples import FootageSet
 
 _SMALLEST_SIGMA = 0.05  # px
 _NARROWEST_LIFE = 0.37  # of the reach: any shorter, and each frame gets a billboard of its own
@@ -91,7 +91,7 @@ class LayerFit:
 class StaticFit(LayerFit):
     layer: Static
 
-    def __init__(self, layer: Static, config: TrainConfig, samples: TrainingSet) -> None:
+    def __init__(self, layer: Static, config: TrainConfig, samples: FootageSet) -> None:
         rates = _rates(config, SPLAT_ROWS | {"sh_rest": layer.sizes[-1]}, 0.3)
         super().__init__(layer, config, SparseAdam(layer.table, rates, layer.pixel_size, range(3)))
         cameras, points = samples.cameras, layer.table[:3].T.cpu().numpy()

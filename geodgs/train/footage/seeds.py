@@ -27,20 +27,26 @@ _OPACITY_LOGIT = 2.0
 def detail(rgb: np.ndarray) -> np.ndarray:
     """About 1 on ordinary texture, and a quarter on a blank wall."""
     fine = cv2.GaussianBlur(rgb.astype(np.float32), (0, 0), 0.7)
-    contrast = cv2.absdiff(fine, cv2.GaussianBlur(fine, (0, 0), 2)) @ np.full(3, 1 / 3, np.float32)
+    change = cv2.absdiff(fine, cv2.GaussianBlur(fine, (0, 0), 2))
+    contrast = cv2.transform(change, np.full((1, 3), 1 / 3))
     return np.minimum((cv2.GaussianBlur(contrast, (0, 0), 1.5) + 2) / 8, 3)
 
 
-def scatter(density: np.ndarray, phase: float) -> np.ndarray:
+def scatter(density: Grid, phase: float) -> np.ndarray:
     """(N, 2) pixel centres, `density` of them to a pixel. Those of other phases fall between."""
-    y, x = np.ogrid[: len(density), : density.shape[1]]
+    (height, width), (left, top) = density.values.shape, np.broadcast_to(density.corner, 2)
+    y, x = np.ogrid[top : top + height, left : left + width]
     threshold = np.float32((x / _PLASTIC + phase) % 1) + np.float32(y / _PLASTIC**2 % 1)
-    return np.argwhere(threshold - np.floor(threshold) < density)[:, ::-1] + 0.5
+    return (
+        np.argwhere(threshold - np.floor(threshold) < density.values)[:, ::-1]
+        + density.corner
+        + 0.5
+    )
 
 
-def spacing_sigma(density: np.ndarray, xy: np.ndarray) -> np.ndarray:
+def spacing_sigma(density: Grid, xy: np.ndarray) -> np.ndarray:
     """In pixels, for seeds that are to cover the picture at that density."""
-    return _SIGMA / np.sqrt(Grid(density).at(xy).clip(min=1e-3))
+    return _SIGMA / np.sqrt(density.at(xy).clip(min=1e-3))
 
 
 def stagger(camera: Camera, count: int, rng: np.random.Generator, least: float = 0) -> np.ndarray:
@@ -48,9 +54,13 @@ def stagger(camera: Camera, count: int, rng: np.random.Generator, least: float =
     return 1 + max(min(_STAGGER_PX / camera.fx, 0.01), least) * rng.uniform(-1, 1, count)
 
 
+def softened(rgb: np.ndarray, corner: np.ndarray | float = 0.0) -> Grid:
+    return Grid(cv2.GaussianBlur(rgb, (0, 0), 0.7), corner)
+
+
 def spheres(
     camera: Camera,
-    rgb: np.ndarray,
+    rgb: Grid,
     xy: np.ndarray,
     depth: np.ndarray,
     sigma: np.ndarray,
@@ -58,7 +68,7 @@ def spheres(
 ) -> np.ndarray:
     """A table of SPLAT_ROWS. `sigma` is in pixels."""
     axes = np.array(camera.camera_to_world)[:3, :2].T.reshape(6, 1)
-    colours = Grid(cv2.GaussianBlur(rgb, (0, 0), 0.7)).at(xy).T / 255
+    colours = rgb.at(xy).T[:3] / 255
     log_scale = np.log(sigma * depth / camera.fx)
     rows = [
         *camera.unproject(xy, depth).T,
@@ -108,11 +118,13 @@ def static_seeds(
             continue
         wanted = (~clear * np.float32(_HIDDEN_DETAIL) if is_hidden else detail(rgb)) / pixels_each
         lacking = _lacking(camera, depths, wanted, points, 1.5 if is_hidden else 0.8)
-        xy = scatter(wanted * lacking * (is_hidden | clear) * is_opaque, rng.random())
+        xy = scatter(Grid(wanted * lacking * (is_hidden | clear) * is_opaque), rng.random())
         least = 0 if layers.has_parallax else _BACKDROP_STAGGER
         depth = depths.at(xy) * stagger(camera, len(xy), rng, least)
         rgb = filled(rgb, clear) if is_hidden else rgb
-        table = spheres(camera, rgb, xy, depth, spacing_sigma(wanted, xy), _OPACITY_LOGIT)
+        table = spheres(
+            camera, softened(rgb), xy, depth, spacing_sigma(Grid(wanted), xy), _OPACITY_LOGIT
+        )
         tables.append(np.vstack([table, depth / camera.fx], dtype=np.float32))
         frames.append(np.full(len(xy), frame))
         points = np.concatenate([points, table[:3].T])

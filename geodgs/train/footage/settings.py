@@ -1,5 +1,6 @@
 """What a recipe says about video alone."""
 
+import math
 from typing import Annotated
 
 from pydantic import Field, PositiveFloat
@@ -24,6 +25,16 @@ class FootageSettings(Settings):
     """Pixels of ordinary texture for each static Gaussian. A blank wall gets a quarter as many."""
     others_pixels: _Area = 12
     """Pixels for each of the others' living Gaussians, where the error is twice `others_above`."""
+    coarse_pixels: Annotated[int, Field(ge=100)] | None = None
+    """A step draws about this many pixels at most, evenly spread. Beyond this size, the background
+    and the others get no more Gaussians. With null, there is no limit."""
+
+    def coarseness(self, width: int, height: int) -> float:
+        """How many of a picture's pixels stand for one of `coarse_pixels`."""
+        return max(width * height / (self.coarse_pixels or math.inf), 1)
+
+    def stride(self, width: int, height: int) -> int:
+        return min(round(self.coarseness(width, height) ** 0.5), width, height)
 
 
 # Of the other parts' settings, those that have an effect on a video.

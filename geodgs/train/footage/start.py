@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,16 +13,16 @@ from torch import Tensor
 from geodgs.errors import GeodgsError
 from geodgs.geometry.camera import Camera
 from geodgs.io.cache import Arrays
+from geodgs.io.lazy_arrays import LazyArrays
 from geodgs.limits import require_within
 from geodgs.model.footage import FootageModel, harmonic_rows
 from geodgs.priors import Priors
 from geodgs.priors.depth import empty_map
 from geodgs.priors.grids import Grid, filled, resized
-from geodgs.priors.layers import Layer
+from geodgs.priors.layers import Layer, Layers
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.births import Births
 from geodgs.train.footage.seeds import static_seeds
-from geodgs.train.picture_store import PictureStore
 
 _SUBJECT_LOGIT, _OTHERS_LOGIT = 2.5, -1.0
 _ERROR_BLUR = 3  # px
@@ -54,13 +55,42 @@ def in_front_of(
     return replace(subject, depths=[replace(grid, values=grid.values * k) for grid, k in pairs])
 
 
-def first_model(config: TrainConfig, priors: Priors, pictures: PictureStore) -> FootageModel:
-    layers, subject = priors.layers, {}
-    rng, frames = np.random.default_rng(config.seed), (priors.cameras, pictures.pixels)
-    still = static_seeds(*frames, layers, config.background_pixels, rng, priors.report)
+class _Coarse(NamedTuple):
+    """The footage at the size that steps on whole pictures have. Only the subject is finer."""
+
+    cameras: Sequence[Camera]
+    pixels: Sequence[np.ndarray]
+    layers: Layers
+    sparseness: float  # makes up for the rounding of that size
+
+    @classmethod
+    def of(cls, config: TrainConfig, priors: Priors) -> "_Coarse":
+        camera, layers = priors.cameras[0], priors.layers
+        full = camera.width, camera.height
+        coarse = camera.thinned(stride := config.stride(*full))
+        size = coarse.width, coarse.height
+
+        def shrunk(images: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+            return LazyArrays(len(images), lambda i: resized(images[i], size))
+
+        background = layers.background.scaled(np.divide(size, full))
+        return cls(
+            [camera.resized(*size) for camera in priors.cameras],
+            shrunk(priors.pictures.pixels),
+            replace(layers, background=background, masks=shrunk(layers.masks)),
+            config.coarseness(*full) / stride**2,
+        )
+
+
+def first_model(config: TrainConfig, priors: Priors) -> FootageModel:
+    layers, (*coarse, sparseness), subject = priors.layers, _Coarse.of(config, priors), {}
+    rng = np.random.default_rng(config.seed)
+    still = static_seeds(*coarse, sparseness * config.background_pixels, rng, priors.report)
     if layers.subject and config.motion != "none":
         layer = in_front_of(still["table"][:3].T, layers.subject, priors.cameras, layers.masks)
-        births = Births(config, *frames, layer, config.subject_pixels, _SUBJECT_LOGIT)
+        given = config, priors.cameras, priors.pictures.pixels, layer
+        coarseness = config.coarseness(priors.cameras[0].width, priors.cameras[0].height)
+        births = Births(*given, config.subject_pixels, _SUBJECT_LOGIT, coarseness)
         subject = births.all(lambda i: births.in_mask(i, layers.masks[i]), priors.report)
     return model_of(config, subject, still)
 
@@ -81,8 +111,8 @@ def other_movers(
     config: TrainConfig, priors: Priors, draw: Callable[[int], tuple[Tensor, Tensor]]
 ) -> dict[str, Tensor]:
     """`draw` gives a frame's squared error and its depth, which is zero where nothing is."""
-    layers, errors, depths = priors.layers, [], []
-    for frame, camera in enumerate(priors.cameras):
+    (cameras, pixels, layers, sparseness), errors, depths = _Coarse.of(config, priors), [], []
+    for frame, camera in enumerate(cameras):
         squared, depth = (image.cpu().numpy() for image in draw(frame))
         is_background, grid = layers.masks[frame] < 128, empty_map(camera)
         blurred = cv2.GaussianBlur(squared, (0, 0), _ERROR_BLUR)
@@ -95,6 +125,6 @@ def other_movers(
             else layers.background.depths[frame].values
         )
         depths.append(replace(grid, values=_IN_FRONT * cv2.erode(values, np.ones((3, 3)))))
-    given = config, priors.cameras, priors.pixels, replace(layers.background, depths=depths)
-    births = Births(*given, config.others_pixels, _OTHERS_LOGIT)
+    given = config, cameras, pixels, replace(layers.background, depths=depths)
+    births = Births(*given, sparseness * config.others_pixels, _OTHERS_LOGIT)
     return _tensors(births.all(lambda i: births.in_errors(i, errors[i] / 255), lambda _: None))

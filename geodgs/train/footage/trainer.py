@@ -18,6 +18,7 @@ from geodgs.render.looks import LOOKS, Target, other_target
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.correction_fit import CorrectionFit
 from geodgs.train.footage.layer_fits import CohortFit, FieldFit, LayerFit, StaticFit
+from geodgs.train.footage.samples import FootageSet
 from geodgs.train.footage.start import other_movers
 from geodgs.train.losses import (
     Step,
@@ -26,7 +27,7 @@ from geodgs.train.losses import (
     weighted_errors,
     weighted_terms,
 )
-from geodgs.train.samples import Sample, TrainingSet
+from geodgs.train.samples import Sample
 from geodgs.train.schedule import Schedule, order_noise
 from geodgs.train.second_appearance import filter_stretch
 
@@ -41,7 +42,7 @@ class FootageTrainer:
     def __init__(
         self,
         model: FootageModel,
-        samples: TrainingSet,
+        samples: FootageSet,
         priors: Priors,
         schedule: Schedule,
         config: TrainConfig,
@@ -125,11 +126,11 @@ class FootageTrainer:
 
     def _backpropagate(self, frame: int, is_alone: bool) -> Tensor:
         step, config, schedule = self.steps_done, self.config, self.schedule
-        sample = self.samples.subject(frame) if is_alone else self.samples.sample(frame)
+        phase, dither = schedule.phase(step), float(schedule.dithers[step])
+        sample = (self.samples.subject if is_alone else self.samples.sample)(frame, dither)
         splats, subject = self._splats(sample, _ORDER[:1] if is_alone else _ORDER)
         if splats is None:
             return sample.t.new_zeros(())
-        phase, dither = schedule.phase(step), float(schedule.dithers[step])
         target = config.appearance if phase.is_first else other_target(config.appearance)
         deformed = Deformed(splats.position, splats.rotation, splats.log_scale)
         state = Step(phase, dither, sample, self.priors, deformed, splats.opacity_logit, subject)
@@ -140,7 +141,7 @@ class FootageTrainer:
         rendering = rasterize(
             splats,
             view,
-            config.look(target),
+            config.look(target).thinned(sample.stride),
             extra=extra and extra.values,
             room=None if is_alone else self.room,
             order_noise=order_noise(dither, splats.position)
@@ -160,7 +161,8 @@ class FootageTrainer:
         )
         # A sum over pixels, so that a gradient is as large in the subject's box as in the whole.
         pixels = sample.whole_size[0] * sample.whole_size[1]
-        sum((pixels * e for e in weighted_errors(self.terms, state)), error).backward()
+        total = sample.stride**2 * error
+        sum((pixels * e for e in weighted_errors(self.terms, state)), total).backward()
         return error / (view.width * view.height)
 
     @torch.no_grad()
@@ -168,7 +170,7 @@ class FootageTrainer:
         splats, _ = self._splats(sample, _ORDER)
         if splats is None:
             return None
-        return rasterize(splats, view, self.config.look(target), depth=True)
+        return rasterize(splats, view, self.config.look(target).thinned(sample.stride), depth=True)
 
     def _add_others(self) -> None:
         if self._is_capped or self.config.motion == "none":
@@ -192,9 +194,10 @@ class FootageTrainer:
             self.fits = {name: fits[name] for name in _ORDER if name in fits}
 
     def _start_second_appearance(self) -> None:
-        first = self.config.appearance
+        first, stride = self.config.appearance, self.samples.sample(0).stride
         for name, fit in self.fits.items():
-            table, pixel = fit.layer.table, fit.layer.pixel_size
+            table = fit.layer.table
+            pixel = fit.layer.pixel_size / (1 if name == "subject" else stride)  # as it was seeded
             refit = table.new_zeros(sum(REFIT_ROWS), table.shape[1])
             refit[:3] = filter_stretch(table[9:12], pixel, LOOKS[first], LOOKS[other_target(first)])
             self.model.add_refit(name, refit)

@@ -7,6 +7,7 @@ from geodgs.model.config import Settings, Share
 from geodgs.train.losses import layers, motion, outline
 from geodgs.train.losses.photometric import ExtraChannel, photometric_error
 from geodgs.train.losses.term import ChannelTerm, Step, Term
+from geodgs.train.schedule import TURNS
 
 __all__ = [
     "CHANNEL_TERMS",
@@ -18,6 +19,8 @@ __all__ = [
     "weighted_errors",
     "weighted_terms",
 ]
+
+type Terms = list[tuple[float, Term]]  # with their weights
 
 
 class LossSettings(Settings):
@@ -38,17 +41,21 @@ class LossSettings(Settings):
     """On the strain between neighbouring nodes."""
     outline_weight: NonNegativeFloat = 0
     """On the distance between the subject's Gaussians and its mask or alpha, until growth ends."""
+    penalties_take_turns: bool = False
+    """Each of those four counts in one step of four, and four times as much."""
 
 
-def weighted_terms(config: LossSettings) -> list[tuple[float, Term]]:
-    """What is added to the photometric error while the geometry is trained."""
-    table: list[tuple[float, Term]] = [
+def weighted_terms(config: LossSettings) -> list[Terms]:
+    """For each turn, what is added to the photometric error while the geometry is trained."""
+    table: Terms = [
         (config.motion_weight, motion.displacement),
         (config.stretch_weight, motion.stretch),
         (config.rigidity_weight, motion.strain),
         (config.outline_weight, outline.subject_outline),
     ]
-    return [(weight, term) for weight, term in table if weight]
+    if config.penalties_take_turns:
+        return [[(TURNS * w, term) for w, term in table[turn::TURNS] if w] for turn in range(TURNS)]
+    return [[(weight, term) for weight, term in table if weight]] * TURNS
 
 
 # The kernels blend one channel beside the colours at no cost. These take turns in it.
@@ -57,8 +64,9 @@ CHANNEL_TERMS: list[ChannelTerm] = [
 ]
 
 
-def weighted_errors(terms: list[tuple[float, Term]], step: Step) -> list[Tensor]:
-    return [weight * error for weight, term in terms if (error := term(step)) is not None]
+def weighted_errors(terms: list[Terms], step: Step) -> list[Tensor]:
+    due = terms[step.phase.turn]
+    return [weight * error for weight, term in due if (error := term(step)) is not None]
 
 
 def extra_channels(step: Step) -> list[ExtraChannel]:

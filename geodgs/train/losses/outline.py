@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from geodgs.train.losses.term import Step
-from geodgs.train.schedule import TURNS
 
 _OUTLINE_GAUSSIANS = 768  # sampled at each step
 _OUTLINE_SLACK = 0.09  # of the subject's radius: gaps this small come from the sampling itself
@@ -17,7 +16,7 @@ def subject_outline(step: Step) -> Tensor | None:
         return None
     position = step.deformed.position[:, :count]
     opacity_logit = step.opacity_logit[:, :count]
-    pose, inside = sample.view.world_to_camera, sample.subject_rays[step.phase.turn :: TURNS]
+    pose, inside = sample.view.world_to_camera, sample.subject_rays
     return outline_error(position, opacity_logit, pose, inside, step.dither)
 
 

@@ -19,12 +19,11 @@ from geodgs.train.config import TrainConfig
 from geodgs.train.footage.births import all_cohorts
 from geodgs.train.footage.seeds import static_seeds
 from geodgs.train.footage.start import model_of
-from geodgs.train.picture_store import PictureStore
 from geodgs.train.rig.subject import RigBirths
 
 
-def _views(priors: Priors, pictures: PictureStore) -> Views:
-    capture, cameras = priors.capture, priors.cameras
+def _views(priors: Priors) -> Views:
+    capture, cameras, pictures = priors.capture, priors.cameras, priors.pictures
     assert capture.rig
     frames = [image.frame for image in capture.train]
     blank = LazyArrays(
@@ -34,8 +33,8 @@ def _views(priors: Priors, pictures: PictureStore) -> Views:
     return Views(cameras, pictures.pixels, pictures.masks or blank, camera_columns(frames), *times)
 
 
-def first_rig_model(config: TrainConfig, priors: Priors, pictures: PictureStore) -> FootageModel:
-    views, report, remember = _views(priors, pictures), priors.report, priors.cache.remember
+def first_rig_model(config: TrainConfig, priors: Priors) -> FootageModel:
+    views, report, remember = _views(priors), priors.report, priors.cache.remember
     origin = digest(priors.capture.origin(), [image.frame for image in priors.capture.train])
     groups = each_frame("load", len(views.by_camera), views.plates, report)
     plates = [plate for group in groups for plate in group]
@@ -50,7 +49,7 @@ def first_rig_model(config: TrainConfig, priors: Priors, pictures: PictureStore)
     still = static_seeds(*given, np.random.default_rng(config.seed), report, stride=1)
 
     subject = {}
-    if pictures.masks and config.motion != "none":
+    if priors.pictures.masks and config.motion != "none":
         fixed = {
             p.owner: d for p, d in zip(plates, depths, strict=True) if len(groups[p.owner]) == 1
         }

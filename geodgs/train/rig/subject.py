@@ -86,14 +86,14 @@ class RigBirths:
             own = pictures[i := showing[turn]]
             camera, rgb = own.camera, own.colours.values
             density = self._density(hull, outlines[i], rgb)
-            xy = seeds.scatter(density * share, moment * PHASE_STEP)
-            sigma = seeds.spacing_sigma(cv2.dilate(density, np.ones((3, 3))), xy)
+            xy = seeds.scatter(Grid(density * share), moment * PHASE_STEP)
+            sigma = seeds.spacing_sigma(Grid(cv2.dilate(density, np.ones((3, 3)))), xy)
             front, back = hull.crossings(camera, xy)
             xy, sigma, front, back = (rows[np.isfinite(front)] for rows in (xy, sigma, front, back))
             if not len(xy):
                 continue
             depth = matched_depths(own, pictures[:i] + pictures[i + 1 :], xy, front, back)
-            rows = seeds.spheres(camera, rgb, xy, depth, sigma, _OPACITY_LOGIT)
+            rows = seeds.spheres(camera, seeds.softened(rgb), xy, depth, sigma, _OPACITY_LOGIT)
             spacing = depth / camera.fx / np.sqrt(Grid(density * share).at(xy))
             is_new = KDTree(table[:3].T).query(rows[:3].T)[0] > _APART * spacing
             rows = np.vstack([rows, np.maximum(depth, _CLOSE) / camera.fx], dtype=np.float32)

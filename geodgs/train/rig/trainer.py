@@ -10,8 +10,9 @@ from geodgs.model.footage import FootageModel
 from geodgs.priors import Priors
 from geodgs.render import View
 from geodgs.train.config import TrainConfig
+from geodgs.train.footage.samples import FootageSet
 from geodgs.train.footage.trainer import FootageTrainer
-from geodgs.train.samples import Sample, TrainingSet
+from geodgs.train.samples import Sample
 from geodgs.train.schedule import Schedule
 
 _IN_RANGE_EVERY = 50  # steps
@@ -21,7 +22,7 @@ class RigTrainer(FootageTrainer):
     def __init__(
         self,
         model: FootageModel,
-        samples: TrainingSet,
+        samples: FootageSet,
         priors: Priors,
         schedule: Schedule,
         config: TrainConfig,

@@ -6,7 +6,6 @@ from geodgs.io.lazy_arrays import LazyArrays
 from geodgs.model.scene import SceneModel
 from geodgs.priors import Priors
 from geodgs.train.config import TrainConfig
-from geodgs.train.picture_store import PictureStore
 from geodgs.train.samples import TrainingSet
 from geodgs.train.start import seeds
 
@@ -18,12 +17,11 @@ def model_from_points(
     config: TrainConfig,
     priors: Priors,
     samples: TrainingSet,
-    pictures: PictureStore,
     count: int,
     first_frames: np.ndarray,
 ) -> SceneModel:
     """About `count` seeds, unless the recipe says how many, for the frames that train first."""
-    rng, capture = np.random.default_rng(config.seed), priors.capture
+    rng, capture, pictures = np.random.default_rng(config.seed), priors.capture, priors.pictures
     cameras = [samples.cameras[i] for i in first_frames]
     pixels = LazyArrays(len(cameras), lambda i: pictures.pixels[first_frames[i]])
     points, colours = capture.points, capture.point_colours

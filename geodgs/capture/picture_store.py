@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from geodgs.capture import Capture, FrameImage
-from geodgs.capture.types import read_ahead
+from geodgs.capture.types import Capture, FrameImage
 from geodgs.io.cache import PLANES, StageCache, digest
 from geodgs.io.files import atomic_path
 from geodgs.io.lazy_arrays import LazyArrays
+from geodgs.io.threads import each_frame, in_threads
 from geodgs.progress import Progress, Reporter
 
 _MOST_IN_MEMORY = 2e9  # bytes
@@ -56,7 +56,7 @@ def _spill(
         with atomic_path(paths[image], durable=True) as partial:
             partial.write_bytes(decode(image).data)
 
-    for done, _ in enumerate(read_ahead(store, due), len(images) - len(due)):
+    for done, _ in enumerate(in_threads(store, due), len(images) - len(due)):
         report(Progress("load", done, len(images)))
 
     def read(index: int) -> np.ndarray:  # a mapped file would count as this process's memory
@@ -68,7 +68,7 @@ def _spill(
 
 
 class PictureStore:
-    """`planes` are (4 or 5, H, W): RGBA, then the mask. `pixels` and `masks` are views of them."""
+    """`planes` are (4 or 5, H, W): RGBA, then the mask. `pixels` and `masks` come from them."""
 
     def __init__(
         self,
@@ -92,10 +92,7 @@ class PictureStore:
         if cache.folder is not None and self.nbytes > room:
             planes = _spill(capture, decode, with_masks, cache.folder, report)
         else:
-            planes = []
-            for picture in read_ahead(decode, images):
-                report(Progress("load", len(planes), len(images)))
-                planes.append(picture)
+            planes = each_frame("load", len(images), lambda i: decode(images[i]), report)
         self.planes, self.in_memory = planes, isinstance(planes, list)
-        self.pixels = LazyArrays(len(images), lambda i: planes[i][:4].transpose(1, 2, 0))
+        self.pixels = LazyArrays(len(images), lambda i: np.stack(planes[i][:4], -1))
         self.masks = LazyArrays(len(images), lambda i: planes[i][4]) if with_masks else None
