@@ -20,7 +20,6 @@ from . import environment, monitor
 from .child import module_command
 from .job import Job, Steps
 from .pipeline import run_folder
-from .training import when_free
 
 
 def find_run(root: bpy.types.Object, bake: Bake) -> Path:
@@ -99,7 +98,7 @@ def start_clean_plate(root: bpy.types.Object) -> None:
         yield from export.write(job, folder, ["--clean-plate", "--layers=none", "--overwrite"])
         if clean_bake(bake) is None:
             raise Problem("This run has no footage or no subject, so it gives no clean plate")
-        yield from when_free(job)
+        yield from monitor.when_free(job)
         root, scene = bpy.data.objects.get(names[0]), bpy.data.scenes.get(names[1])
         job.message = "The clean plate is ready"
         if root and scene and root.geodgs.clean_plate:

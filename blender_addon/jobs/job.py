@@ -31,7 +31,6 @@ _STAGES = {
     "proxy": "Building the shadow catcher",
     "bake": "Baking",
     "clean plate": "Making the clean plate",
-    "renderer": "Downloading the player",
 }
 
 

@@ -42,6 +42,13 @@ def start(kind: str, work: Callable[[Job], Steps]) -> Job:
     return job
 
 
+def when_free(job: Job) -> Steps:
+    """Waits until the scene may be changed."""
+    while bpy.context.mode != "OBJECT" or bpy.app.is_job_running("RENDER"):
+        job.begin("Waiting for Object Mode" if bpy.context.mode != "OBJECT" else "Waiting")
+        yield
+
+
 def ask(python: Path, *arguments: str) -> dict[str, Any] | None:
     """What `geodgs ARGUMENTS --json` prints, or {"problem": text}; None until that is known."""
     question = python, arguments

@@ -15,11 +15,8 @@ from ..scene.tracker import Solve, read_solve
 from .clicks import Click
 from .pipeline import Pipeline, can_resume, run_folder
 
-# Roughly what the trainer makes of footage, for each pixel of a frame, whatever the quality.
-_STATIC_SPLATS, _SPLATS_BORN, _MOVING_SLOTS = 0.5, 0.012, 0.12
-_DEFAULT_MAX_SIZE, _MOST_TRAINED = 1920, 300
 CLIP_KINDS = "video", "images"  # of source, as `geodgs info` names them
-_FORMAT = "usd" if bpy.app.build_options.usd else "ply"
+BAKE_FORMAT = "usd" if bpy.app.build_options.usd else "ply"
 _PICTURES = {*bpy.path.extensions_image, ".exr", ".dpx", ".heic", ".heif", ".hif"}
 
 
@@ -86,22 +83,6 @@ def at_scene_rate(facts: dict[str, Any], scene: bpy.types.Scene) -> dict[str, An
     return facts | {"fps": fps, "seconds": facts["seconds"] * facts["fps"] / fps}
 
 
-def disk_bytes(settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> int:
-    """An estimate for the run and its bake, which each hold the plate."""
-    width, height = facts["width"], facts["height"]
-    shrink = min(1, (settings.max_size or _DEFAULT_MAX_SIZE) / max(width, height))
-    pixels = width * height * shrink**2
-    plate, proxy = 1.8 * pixels, 300_000
-    in_run, in_ply, in_usd = 150, 68, 56  # bytes for each splat
-    stored = len(chosen_frames(settings, facts["frames"]))
-    baked = stored * facts["seconds"] * facts["fps"] / facts["frames"]  # a bake fills any gaps
-    run = pixels * in_run * (_STATIC_SPLATS + min(stored, _MOST_TRAINED) * _SPLATS_BORN)
-    moving = pixels * _MOVING_SLOTS * (in_usd if _FORMAT == "usd" else in_ply)
-    bake = pixels * _STATIC_SPLATS * in_ply + baked * (plate + proxy + moving)
-    others = facts["cameras"] - 1 if facts["kind"] == "rig" else 0
-    return round(run + stored * plate + bake + others * (stored + baked) * plate)
-
-
 @dataclass(frozen=True)
 class Request:
     """The settings when the button was pressed, as plain values: an undo frees Blender's own."""
@@ -124,7 +105,7 @@ def read_pipeline(settings: bpy.types.PropertyGroup, python: Path) -> Pipeline:
         raise Problem("Choose the footage first")
     if not source.exists():
         raise Problem(f"{source} does not exist")
-    return Pipeline(python, source, output, settings.device, _FORMAT, bpy.app.online_access)
+    return Pipeline(python, source, output, settings.device, BAKE_FORMAT, bpy.app.online_access)
 
 
 def read_request(scene: bpy.types.Scene, python: Path, resume: bool, overwrite: bool) -> Request:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Generator
 from contextlib import AbstractContextManager, closing
 from functools import partial
@@ -19,9 +20,11 @@ from ..scene.clips import picture_times
 from . import monitor
 from .job import Job, Steps
 from .masks import write_masks
+from .monitor import when_free
 from .request import Request
 
 _WORTH_A_PREVIEW = 60  # seconds of training left
+_HAS_PREVIEW = "A preview is on the timeline. The result will take its place"
 
 
 def train(request: Request, job: Job) -> Steps:
@@ -45,10 +48,11 @@ def _train_with_preview(request: Request, job: Job, options: list[str]) -> Steps
                 # A picture follows a checkpoint. The first one's estimate counts compiling.
                 pictures += bool(job.preview)
                 is_long = (job.seconds_left or 0) > _WORTH_A_PREVIEW
-                if side is None and pictures > 1 and is_long:
-                    folder = Path(mkdtemp(prefix="geodgs-preview-", dir=bpy.app.tempdir))
-                    side = Job("preview", partial(_preview, request, folder), folder / "log.txt")
-                if side and side.state == "running":
+                if side is None and pictures > 1 and is_long and not job.is_cancelling:
+                    side = Job(
+                        "preview", partial(_preview, request), job.log.with_suffix(".preview")
+                    )
+                if side and side.state == "running" and not job.is_cancelling:
                     side.poll()
                     job.remarks += [side.message] if side.message else []
                 yield
@@ -57,16 +61,28 @@ def _train_with_preview(request: Request, job: Job, options: list[str]) -> Steps
             side.abort(let_it_save=False)
 
 
-def _preview(request: Request, folder: Path, job: Job) -> Steps:
+def _preview(request: Request, job: Job) -> Steps:
     pipeline = request.pipeline
     if not pipeline.record()["model"]["lifespan_reach"]:
         return  # only a video's first splats already look like it
-    yield from pipeline.bake_preview(job, folder / "bake")
+    older = _preview_folders(request)
+    folder = Path(mkdtemp(prefix=f"geodgs-preview-{_key(request)}-", dir=bpy.app.tempdir))
+    yield from pipeline.bake_preview(job, folder)
     yield from when_free(job)
     with _in_scene(request):
-        preview.add(bpy.context, open_bake(folder / "bake"), pipeline.source.stem, _key(request))
+        preview.add(bpy.context, open_bake(folder), pipeline.source.stem, _key(request))
     bpy.ops.ed.undo_push(message="Preview")
-    job.message = "A preview is on the timeline. The result will take its place"
+    _remove(older)
+    job.message = _HAS_PREVIEW
+
+
+def _preview_folders(request: Request) -> list[Path]:
+    return [*Path(bpy.app.tempdir).glob(f"geodgs-preview-{_key(request)}-*")]
+
+
+def _remove(folders: list[Path]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)  # Blender clears the rest when it quits
 
 
 def _key(request: Request) -> str:
@@ -114,13 +130,6 @@ def _options_from_scene(request: Request, job: Job) -> Generator[None, None, lis
     return options
 
 
-def when_free(job: Job) -> Steps:
-    """Waits until the scene may be changed."""
-    while bpy.context.mode != "OBJECT" or bpy.app.is_job_running("RENDER"):
-        job.begin("Waiting for Object Mode" if bpy.context.mode != "OBJECT" else "Waiting")
-        yield
-
-
 def _import_result(job: Job, request: Request, bake: Path) -> Steps:
     yield from when_free(job)
     with _in_scene(request):
@@ -129,4 +138,6 @@ def _import_result(job: Job, request: Request, bake: Path) -> Steps:
         preview.give_way(_key(request), root)
         root.geodgs.footage = blend_path(request.footage)
     bpy.ops.ed.undo_push(message="Train from Footage")
+    _remove(_preview_folders(request))
+    job.remarks = [remark for remark in job.remarks if remark != _HAS_PREVIEW]
     job.message = f"{root.name} is on the timeline. Next, press Set Up Shot"

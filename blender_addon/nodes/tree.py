@@ -43,7 +43,7 @@ class Tree:
     def vector(self, operation: str, *values: object) -> Socket:
         return self.call("ShaderNodeVectorMath", *values, operation=operation)
 
-    def arrange(self, left: float = 0, top: float = 0) -> None:
+    def arrange(self, top: float = 0) -> None:
         sources = defaultdict(list)
         for link in self.group.links:
             sources[link.to_node].append(link.from_node)
@@ -52,7 +52,7 @@ class Tree:
         # Creation order is a dependency order, since a node is fed by earlier ones.
         for node in self.nodes:
             column = columns[node] = max((columns.get(s, -1) + 1 for s in sources[node]), default=0)
-            node.location = (left + 280 * column, top - 400 * heights[column])
+            node.location = (280 * column, top - 400 * heights[column])
             heights[column] += 1
 
 

@@ -10,8 +10,10 @@ from ..io.bake import Bake
 from . import rig
 from .bake_links import bake_of
 from .importer import add_bake
+from .views import VIEW_NUMBER
 
 _ROLE = "preview"  # in place of "root", so that no shot is set up on files that will not last
+_PARTS = "moving", "static", "colours", "crop", "camera", "view"
 _RUN = "geodgs_preview_of"
 
 
@@ -43,28 +45,30 @@ def _of(run: str) -> list[bpy.types.Object]:
     return [item for item in _all() if item[_RUN] == run]
 
 
+def _place(item: bpy.types.Object) -> tuple[str | None, int | None]:
+    return item.get(rig.ROLE), item.get(VIEW_NUMBER)
+
+
 def _remove(preview: bpy.types.Object, heir: bpy.types.Object | None) -> None:
-    """The `heir` takes its place, and whatever the user has attached to it or to its parts."""
-    own = [preview, *(item for item in preview.children if rig.ROLE in item)]
-    heirs = {}
+    """The `heir` takes its place and its timing, and all that refers to it or to its cameras."""
+    own, heirs = [preview, *rig.parts(preview, *_PARTS)], {}
     if heir:
         heir.parent, heir.matrix_parent_inverse = preview.parent, preview.matrix_parent_inverse
-        heir.matrix_basis = preview.matrix_basis
-        heirs = {item[rig.ROLE]: item for item in heir.children if rig.ROLE in item} | {_ROLE: heir}
-    for item in own:
-        successor = heirs.get(item[rig.ROLE])
-        for child in [child for child in item.children if child not in own]:
-            place, inverse = child.matrix_world.copy(), child.matrix_parent_inverse.copy()
-            child.parent = successor
-            if successor:
-                child.matrix_parent_inverse = inverse
-            else:
-                child.matrix_world = place
-        for scene in (scene for scene in bpy.data.scenes if scene.camera == item):
-            scene.camera = successor
+        heir.matrix_basis, heir["start_frame"] = preview.matrix_basis, preview["start_frame"]
+        heirs = {_place(item): item for item in rig.parts(heir, "camera", "view")}
+        heirs[_place(preview)] = heir
     homes = {c for item in own for c in item.users_collection if rig.ROLE in c}
     caches = {m.cache_file for item in own for m in item.modifiers if hasattr(m, "cache_file")}
+    for item in own:
+        rig.move_to(item)  # or its collections would get the heir too
+        if successor := heirs.get(_place(item)):
+            item.user_remap(successor)
+        for child in [child for child in item.children if child not in own]:
+            place, child.parent = child.matrix_world.copy(), None
+            child.matrix_world = place
     bpy.data.batch_remove([*own, *(cache for cache in caches if cache and cache.users == 1)])
+    for home in homes:
+        home.hide_render = False  # the user's own objects may be in it
     bpy.data.batch_remove([home for home in homes if not home.all_objects])
 
 
@@ -75,6 +79,8 @@ def _drop_lost(*_: object) -> None:
         try:
             bake_of(preview)
         except Problem:
+            for scene in preview.users_scene:
+                scene.view_layers[0].update()  # a file does not hold where its objects end up
             _remove(preview, None)
 
 

@@ -7,7 +7,7 @@ from . import rig
 from .camera import new_moving_camera
 from .plates import show_plate
 
-_NUMBER = "geodgs_view"
+VIEW_NUMBER = "geodgs_view"
 
 
 def add_views(root: bpy.types.Object, bake: Bake, parent: bpy.types.Collection) -> None:
@@ -16,11 +16,13 @@ def add_views(root: bpy.types.Object, bake: Bake, parent: bpy.types.Collection) 
     collection = rig.new_collection(f"{root.name} cameras", "views", parent)
     for number, view in enumerate(bake.views):
         camera = new_moving_camera(f"{root.name} {view.name}", root, bake, view.cameras)
-        rig.adopt(camera, "view", root, collection)[_NUMBER] = number
+        rig.adopt(camera, "view", root, collection)[VIEW_NUMBER] = number
         show_plate(camera, root, bake.seen_from(view), None, is_wanted=True)
 
 
 def active_view(scene: bpy.types.Scene, root: bpy.types.Object, bake: Bake) -> View | None:
     """The one that is the scene's camera."""
-    is_ours = scene.camera in rig.parts(root, "view") and scene.camera[_NUMBER] < len(bake.views)
-    return bake.views[scene.camera[_NUMBER]] if is_ours else None
+    is_ours = scene.camera in rig.parts(root, "view") and scene.camera[VIEW_NUMBER] < len(
+        bake.views
+    )
+    return bake.views[scene.camera[VIEW_NUMBER]] if is_ours else None

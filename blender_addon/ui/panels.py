@@ -8,6 +8,7 @@ import bpy
 
 from .. import extension
 from ..jobs import environment, monitor, request
+from ..jobs.disk import disk_bytes
 from .widgets import Layout, Panel, draw_device, draw_job, draw_set_up, paragraph, size_text
 
 _ADVANCED = "steps", "max_size", "camera_motion", "subject_distance", "depth_folder"
@@ -16,7 +17,7 @@ _ADVANCED = "steps", "max_size", "camera_motion", "subject_distance", "depth_fol
 def _draw_disk(layout: Layout, settings: bpy.types.PropertyGroup, facts: dict[str, Any]) -> None:
     output = request.output_folder(settings)
     assert output
-    needed = request.disk_bytes(settings, facts)
+    needed = disk_bytes(settings, facts)
     existing = next((path for path in (output, *output.parents) if path.exists()), None)
     free = shutil.disk_usage(existing).free if existing else 0
     text = f"{output.name} will take about {size_text(needed)}; {size_text(free)} is free"

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.splats import Splats
+from geodgs.io.sampling import at_most
 from geodgs.render.shading import SH_DC, sh_basis
 
 _VIEWS = 32
@@ -21,7 +22,7 @@ def with_degree(splats: Splats, degree: int, cameras: Sequence[Camera]) -> Splat
     kept, held = (degree + 1) ** 2 - 1, len(splats.sh_rest) // 3
     terms, base = splats.sh_rest.reshape(3, held, len(splats)), splats.sh_dc
     if kept < held:
-        views = cameras[:: -(-len(cameras) // _VIEWS)]
+        views = at_most(cameras, _VIEWS)
         total = torch.zeros_like(terms[0, kept:])
         for camera in views:
             rays = splats.position - splats.position.new_tensor(camera.position)[:, None]

@@ -66,7 +66,7 @@ def select_footage(capture: Capture, selection: Selection) -> Capture:
     """From a footage store's capture, with the options that the store does not depend on."""
     if capture.rig:
         return select_rig(_without_stray_points(capture), selection)
-    from geodgs.capture.floor import on_floor  # OpenCV, which a dataset does without
+    from geodgs.capture.floor import on_floor  # slow, and a dataset does without
 
     capture = on_floor(_without_stray_points(capture), selection)
     moments = [image.frame for image in capture.train]

@@ -35,8 +35,11 @@ def _spill(
     with_masks: bool,
     folder: Path,
     report: Reporter,
-) -> LazyArrays:
-    """A file of bare bytes for each picture. Those that a killed trainer left are used again."""
+) -> Callable[[int, int], np.ndarray]:
+    """A file of bare bytes for each picture. Those that a killed trainer left are used again.
+
+    Gives a reader of a picture's planes from the first that is wanted.
+    """
     images, origin = capture.train, capture.origin()
     paths = {
         image: folder / f"{digest(origin, index, image.frame, with_masks)}{PLANES}"
@@ -59,12 +62,12 @@ def _spill(
     for done, _ in enumerate(in_threads(store, due), len(images) - len(due)):
         report(Progress("load", done, len(images)))
 
-    def read(index: int) -> np.ndarray:  # a mapped file would count as this process's memory
-        return np.fromfile(paths[images[index]], np.uint8).reshape(
-            _shape(images[index], with_masks)
-        )
+    def read(index: int, first: int) -> np.ndarray:  # a mapped file would count as our memory
+        _, height, width = _shape(image := images[index], with_masks)
+        planes = np.fromfile(paths[image], np.uint8, offset=first * height * width)
+        return planes.reshape(-1, height, width)
 
-    return LazyArrays(len(images), read)
+    return read
 
 
 class PictureStore:
@@ -88,11 +91,15 @@ class PictureStore:
         self.nbytes = sum(map(math.prod, shapes))
         self.largest_area = max(height * width for _, height, width in shapes)
         room = min(_MOST_IN_MEMORY, _MEMORY_SHARE * psutil.virtual_memory().available)
-        planes: Sequence[np.ndarray]
-        if cache.folder is not None and self.nbytes > room:
-            planes = _spill(capture, decode, with_masks, cache.folder, report)
+        self.in_memory, count = cache.folder is None or self.nbytes <= room, len(images)
+        if cache.folder is not None and not self.in_memory:
+            read = _spill(capture, decode, with_masks, cache.folder, report)
         else:
-            planes = each_frame("load", len(images), lambda i: decode(images[i]), report)
-        self.planes, self.in_memory = planes, isinstance(planes, list)
-        self.pixels = LazyArrays(len(images), lambda i: np.stack(planes[i][:4], -1))
-        self.masks = LazyArrays(len(images), lambda i: planes[i][4]) if with_masks else None
+            held = each_frame("load", count, lambda i: decode(images[i]), report)
+
+            def read(index: int, first: int, /) -> np.ndarray:
+                return held[index][first:]
+
+        self.planes = LazyArrays[np.ndarray](count, lambda i: read(i, 0))
+        self.pixels = LazyArrays[np.ndarray](count, lambda i: np.stack(read(i, 0)[:4], -1))
+        self.masks = LazyArrays[np.ndarray](count, lambda i: read(i, 4)[0]) if with_masks else None

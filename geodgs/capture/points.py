@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from geodgs.capture.types import FrameImage
+from geodgs.io.sampling import at_most
 
 _FARTHEST = 30  # times the median distance from the cameras
 _COLOUR_VIEWS = 9
@@ -22,7 +23,7 @@ def plausible(points: np.ndarray, eyes: np.ndarray) -> np.ndarray:
 def colours_seen(points: np.ndarray, images: Sequence[FrameImage]) -> np.ndarray:
     """(N, 3) in 0..1: each point's median over a few frames, which outvotes passers-by."""
     samples = []
-    for image in images[:: -(-len(images) // _COLOUR_VIEWS)]:
+    for image in at_most(images, _COLOUR_VIEWS):
         camera = image.frame.camera
         pixels, depths = camera.project(points)
         seen = camera.replace(near=1e-12).sees(pixels, depths)  # the world's unit is unknown

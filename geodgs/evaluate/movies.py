@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -16,13 +15,13 @@ from geodgs.errors import GeodgsError
 from geodgs.geometry.camera import held_up
 from geodgs.io.files import remove_partials
 from geodgs.io.outputs import is_signed, save_signed, write_video
+from geodgs.io.threads import in_threads
 from geodgs.progress import Progress, Reporter
 from geodgs.render.images import over, to_pixels
 from geodgs.render.looks import Target
 from geodgs.run.playback import Run
 
 CameraPath = Literal["source", "fixed", "orbit"]
-_PICTURES_IN_FLIGHT = 4
 _SIGNATURE = "geodgs render"  # in each PNG, so that only our own are ever removed
 
 
@@ -69,14 +68,8 @@ def _make_room(output: Path, is_video: bool, overwrite: bool) -> None:
 
 
 def _write_pictures(images: Iterable[Tensor], paths: Sequence[Path]) -> None:
-    with ThreadPoolExecutor() as pool:
-        jobs: list[Future[None]] = []
-        for image, path in zip(images, paths, strict=True):
-            jobs.append(pool.submit(save_signed, to_pixels(image), path, _SIGNATURE))
-            if len(jobs) > _PICTURES_IN_FLIGHT:
-                jobs.pop(0).result()
-        for job in jobs:
-            job.result()
+    pictures = zip(map(to_pixels, images), paths, strict=True)
+    list(in_threads(lambda picture: save_signed(*picture, _SIGNATURE), pictures))
 
 
 def render_frames(

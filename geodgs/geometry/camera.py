@@ -8,6 +8,11 @@ from pydantic import PositiveFloat, PositiveInt, field_validator
 from geodgs.io.files import Record
 
 _Row = tuple[float, float, float, float]
+OPENGL_TO_OPENCV = np.diag([1.0, -1, -1, 1])  # a camera's axes, either way
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
 
 
 class Intrinsics(Record):
@@ -96,8 +101,7 @@ class Camera(Intrinsics):
 
     def bearings(self, pixels: np.ndarray) -> np.ndarray:
         """(..., 2) pixels to (..., 3) unit vectors in the world."""
-        rays = self.rays(pixels) @ np.array(self.camera_to_world)[:3, :3].T
-        return rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+        return unit(self.rays(pixels) @ np.array(self.camera_to_world)[:3, :3].T)
 
     def unproject(self, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
         """The world points that `project` gives these pixels and depths for."""
@@ -115,5 +119,4 @@ class Camera(Intrinsics):
 def held_up(camera_to_world: np.ndarray) -> np.ndarray:
     """Up, from (N, 4, 4) poses. People hold a camera level, so up is square to its x axis."""
     rights, up = camera_to_world[:, :3, 0], -camera_to_world[:, :3, 1].mean(0)
-    up = np.linalg.solve(rights.T @ rights / len(rights) + 0.003 * np.eye(3), up)
-    return up / (np.linalg.norm(up) + 1e-30)
+    return unit(np.linalg.solve(rights.T @ rights / len(rights) + 0.003 * np.eye(3), up))

@@ -100,7 +100,7 @@ def _zoom(lens: Distortion) -> float:
     raise GeodgsError("the lens distortion is too strong to remove: check the calibration")
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=32)  # a rig's cameras are undistorted side by side
 def _lookup(lens: Distortion, width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
     camera = lens.pinhole(np.eye(4)).resized(width, height)
     pixels = lens.resized(width, height).project(camera.rays(camera.pixel_centres())) - 0.5

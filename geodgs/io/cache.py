@@ -15,7 +15,7 @@ from geodgs.io.files import atomic_path, refuse_link
 Arrays = dict[str, np.ndarray]
 PLANES = ".planes"  # the suffix of decoded pictures, which share the folder
 _OUR_FILES = re.compile(rf"\.?[0-9a-f]{{32}}(\.npz|{re.escape(PLANES)})(\..+\.partial)?")
-_EDITION = b"1"  # change it when what a stage keeps changes, and older files are passed over
+_EDITION = b"2"  # change it when what a stage keeps changes, and older files are passed over
 
 
 def digest(*inputs: object) -> str:

@@ -64,7 +64,7 @@ class Priors:
     @cached_property
     def layers(self) -> "Layers":
         """Flow and depth, which only one camera's video has."""
-        from geodgs.priors.layers import find_layers  # OpenCV, which a dataset does without
+        from geodgs.priors.layers import find_layers  # a dataset does without
 
         pictures = self.pictures
         given = self.capture, self.normalisation, self.cameras, pictures.pixels, pictures.masks

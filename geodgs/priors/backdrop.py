@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter, gaussian_filter1d, median_filter, minimum_filter1d
 
-from geodgs.capture.floor.outlines import slopes, spread
+from geodgs.capture.floor.outlines import slopes
 from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
+from geodgs.io.sampling import spread
 from geodgs.priors.depth import Measured, Scene, coverage, empty_map
 from geodgs.priors.grids import Grid, resized
 

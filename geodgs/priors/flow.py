@@ -22,7 +22,7 @@ from geodgs.priors.matching import match
 
 _PICTURE_PIXELS, _SUBJECT_PIXELS = 110_000, 130_000  # at most, for measuring
 _SMALLEST = 32  # px a side, for DIS
-_MARGIN = 16
+_MARGIN, _MARGIN_SHARE = 16, 0.018  # px at least, and of the long side
 _EASY_SHIFT = 8  # px. DIS needs no guess for less, and warping would blur the picture
 _GUESS_CELL = 4  # px
 _MATCHED_CELLS = 700  # on the subject
@@ -133,7 +133,8 @@ def subject_flow(*frames: tuple[np.ndarray, np.ndarray]) -> Arrays:
         return {"values": np.zeros((2, 1, 1, 3)), "corners": np.zeros((2, 2)), "step": np.ones(2)}
     moments = (cv2.moments(mask.view(np.uint8)) for mask in solid)
     centres = np.array([(m["m10"] / m["m00"], m["m01"] / m["m00"]) for m in moments]).round()
-    boxes = np.reshape([box_around(mask, _MARGIN) for mask in solid], (2, 2, 2)) - centres[:, None]
+    margin = max(_MARGIN, round(_MARGIN_SHARE * max(solid[0].shape)))
+    boxes = np.reshape([box_around(mask, margin) for mask in solid], (2, 2, 2)) - centres[:, None]
     corners = centres + boxes[:, 0].min(0)
     size = np.maximum(boxes[:, 1].max(0) - boxes[:, 0].min(0), _SMALLEST).astype(int)
     small = _working_size(size, _SUBJECT_PIXELS)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from geodgs.io import sampling
 from geodgs.io.threads import each_frame
 from geodgs.priors import still_depth
 from geodgs.priors.backdrop import Backdrop
@@ -57,7 +58,7 @@ def _agreed(scene: Scene, keyframes: Mapping[int, Measured], report: Reporter) -
 
 def find_depths(scene: Scene, prior: DepthPrior | None, report: Reporter) -> Depths:
     cameras, count = scene.cameras, len(scene.cameras)
-    keys = sorted({*range(0, count, _KEYFRAME_STRIDE), count - 1})
+    keys = sampling.keyframes(count, _KEYFRAME_STRIDE)
     clear = [still_depth.clear_of(*pair) for pair in zip(scene.masks, cameras, strict=True)]
     backdrop = None if scene.has_parallax else Backdrop(scene)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from geodgs.capture.solve.bundle import unit
+from geodgs.geometry.camera import unit
 from geodgs.priors.subject_points import Graph
 
 _NOISE = 4e-4  # radians

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _TRAINING_PREFIX = "training/"
+_KINDS = {"float16": "F16", "float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64"}
 
 
 class Checkpoint(NamedTuple):
@@ -83,7 +84,7 @@ def _write(path: Path, tensors: Mapping[str, "Tensor"], metadata: dict[str, str]
     end = 0
     for name in names:
         value = tensors[name]
-        kind = f"{'F' if value.is_floating_point() else 'I'}{8 * value.itemsize}"
+        kind = _KINDS[str(value.dtype).removeprefix("torch.")]
         span = end, (end := end + value.nbytes)
         header[name] = {"dtype": kind, "shape": value.shape, "data_offsets": span}
     text = json.dumps(header).encode()

@@ -85,7 +85,7 @@ def test_a_preview_plays_during_training_and_gives_way_to_the_result(
     assert None not in early[f"{clip.stem} preview static"]
     assert early[f"{clip.stem} preview camera"][0] != early[f"{clip.stem} preview camera"][1]
     assert None not in late[f"{clip.stem} static"]
-    assert not [name for name in result["names"] if "preview" in name]
+    assert not [name for name in result["names"] + result["files"] if "preview" in name]
     assert (result["camera"], result["prop"]) == (f"{clip.stem} camera", [clip.stem, 3])
     assert result["reopened"] == {"prop": 3}
 

@@ -10,6 +10,7 @@ import torch
 from pxr import Gf, Sdf, Tf, Usd, UsdGeom, UsdVol, Vt
 
 from geodgs.errors import GeodgsError
+from geodgs.geometry.camera import OPENGL_TO_OPENCV
 from geodgs.geometry.splats import Splats
 from geodgs.render.looks import Look
 from geodgs_export.folder import BakeFolder
@@ -23,7 +24,6 @@ _SORTING = {"depth": UsdVol.Tokens.zDepth, "distance": UsdVol.Tokens.cameraDista
 _POSE_BYTES, _COLOUR_BYTES = 40, 32  # a splat a frame; its colour and opacity are stored twice
 _APERTURE = 0.36  # 36 mm, in the tenths of a scene unit that USD measures lenses in
 _FAR = 1e6  # times the near distance
-_USD_TO_OPENCV_AXES = np.diag([1.0, -1, -1, 1])
 
 
 def _by_splat(rows: torch.Tensor) -> np.ndarray:
@@ -122,7 +122,7 @@ def _add_camera(stage: Usd.Stage, manifest: Manifest) -> None:
     rows = []
     for camera in (frame.camera for frame in manifest.frames):
         focal = camera.fx * _APERTURE / camera.width
-        pose = Gf.Matrix4d((camera.camera_to_world @ _USD_TO_OPENCV_AXES).T.tolist())
+        pose = Gf.Matrix4d((camera.camera_to_world @ OPENGL_TO_OPENCV).T.tolist())
         across = (camera.width / 2 - camera.cx) * focal / camera.fx
         up = (camera.cy - camera.height / 2) * focal / camera.fy
         rows.append((pose, focal, camera.height * focal / camera.fy, across, up))

@@ -8,6 +8,7 @@ import torch
 
 from geodgs.geometry.camera import Camera
 from geodgs.io.images import fit_within
+from geodgs.io.sampling import at_most
 from geodgs.priors.grids import filled, inset
 from geodgs.render import render_splats
 from geodgs.run.playback import Run
@@ -41,7 +42,7 @@ class Background:
         static = run.splats(run.frames[0].time)[run.moving_count :]
         # Where the subject hid it throughout, nothing held the static layer in place.
         points, shown, hidden = static.position.T.cpu().numpy(), 0, 0
-        for index in footage.masked[:: -(-len(footage.masked) // _VOTERS)]:
+        for index in at_most(footage.masked, _VOTERS):
             camera = run.frames[index].camera
             pixels, depths = camera.project(points)
             x, y = pixels.clip(0, np.subtract(footage.size, 1)).astype(int).T

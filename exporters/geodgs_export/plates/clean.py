@@ -8,6 +8,7 @@ import numpy as np
 
 from geodgs.geometry.camera import Camera
 from geodgs.io.images import resized
+from geodgs.io.sampling import at_most
 from geodgs.priors.grids import filled
 from geodgs.progress import Progress, Reporter
 from geodgs.run.playback import Run
@@ -57,7 +58,7 @@ def _trust(source: Plate, own: Plate) -> float:
 class CleanPlates:
     def __init__(self, run: Run, footage: Footage, report: Reporter) -> None:
         self._background = Background(run, footage)
-        chosen = footage.masked[:: -(-len(footage.masked) // _MOST_SOURCES)]
+        chosen = at_most(footage.masked, _MOST_SOURCES)
         self._sources: dict[int, Plate] = {}
         for done, index in enumerate(chosen):
             report(Progress("clean plate", done, len(chosen)))

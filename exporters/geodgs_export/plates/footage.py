@@ -13,7 +13,7 @@ from geodgs.capture.footage.store import frame_name, mask_name
 from geodgs.errors import GeodgsError
 from geodgs.io.files import refuse_link
 from geodgs.io.images import read_rgba, read_stored, resized
-from geodgs.priors.grids import cell_indices
+from geodgs.priors.grids import cell_indices, sample
 from geodgs.run.inputs import footage_file, require_named_shares, stored_footage
 from geodgs.run.playback import Run
 
@@ -28,8 +28,7 @@ def _carried(mask: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray
     there, here = (resized(cv2.cvtColor(p, cv2.COLOR_RGBA2GRAY), size) for p in (start, end))
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(here, there, None)  # type: ignore[call-overload]
     flow = cv2.resize(flow, (width, height)) * np.divide((width, height), size)
-    x, y = np.moveaxis(cell_indices(mask) + flow, 2, 0).astype(np.float32)
-    return cv2.remap(mask, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return sample(mask, (cell_indices(mask) + flow).astype(np.float32))
 
 
 class Footage:

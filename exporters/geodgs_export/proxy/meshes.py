@@ -13,6 +13,7 @@ from geodgs.geometry.camera import Camera
 from geodgs.geometry.normalisation import CAMERA_DISTANCE
 from geodgs.geometry.splats import Splats
 from geodgs.io.bake_names import NUMBER
+from geodgs.io.sampling import spread
 from geodgs.progress import Progress, Reporter
 from geodgs.run.playback import Run
 from geodgs_export.folder import Chunks
@@ -95,7 +96,7 @@ def proxy_writer(
     """`splats` are the run's at one moment, in the bake's axes, to which `turn` takes the run's."""
     frame = run.record.normalisation
     space = Space(turn @ frame.origin, CAMERA_DISTANCE * frame.scale)
-    chosen = np.unique(np.linspace(0, len(run.frames) - 1, _VIEWS).round().astype(int))
+    chosen = spread(range(len(run.frames)), _VIEWS)
     cameras = [run.frames[index].camera.turned(turn) for index in chosen]
     meshes: dict[str, tuple[Part, Encoder]] = {}
     for done, part in enumerate(parts):

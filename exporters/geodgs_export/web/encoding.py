@@ -18,6 +18,7 @@ from scipy.fft import dct
 from scipy.spatial import KDTree
 
 from geodgs.geometry.camera import Camera
+from geodgs.io.sampling import at_most
 from geodgs.render.looks import LOOKS
 from geodgs_export.web.tracks import ROWS
 
@@ -57,7 +58,7 @@ def _levels(
 ) -> np.ndarray:
     """(3, N), so that rounding any channel of any splat does about the same harm to a picture."""
     position, _, log_scale, opacity, _ = np.split(values, np.cumsum(ROWS)[:-1], 1)
-    views, middle = cameras[:: -(-len(cameras) // _VIEWS)], position[len(values) // 2].T
+    views, middle = at_most(cameras, _VIEWS), position[len(values) // 2].T
     pixel = np.min([np.linalg.norm(middle - c.position, axis=1) / c.fx for c in views], 0) + 1e-9
     sigmas = np.exp(np.sort(log_scale, 1).max(0)) / pixel
     thin, wide, long = np.sqrt(sigmas**2 + LOOKS["viewer"].screen_filter.variance)

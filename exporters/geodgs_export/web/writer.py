@@ -35,7 +35,10 @@ def _ours(name: str) -> str:
 
 
 def _text(data: bytes) -> str:
-    """Ascii85, whose digits here start at "(" and pass over "<" and the backslash."""
+    """Ascii85, whose digits here start at "(" and pass over "<" and the backslash.
+
+    `base64` would loop over each word in Python, at each of the budget's trials.
+    """
     padding = -len(data) % 4
     words = np.frombuffer(data + bytes(padding), ">u4")
     digits = (words[:, None] // 85 ** np.arange(4, -1, -1) % 85).ravel()

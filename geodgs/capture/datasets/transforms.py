@@ -16,13 +16,13 @@ from geodgs.capture.datasets.dataset import Dataset, PosedImage, locate
 from geodgs.capture.datasets.rigs import cameras_and_moments
 from geodgs.capture.footage.clip import ticks_by_name
 from geodgs.errors import GeodgsError
+from geodgs.geometry.camera import OPENGL_TO_OPENCV
 from geodgs.geometry.lens import Distortion
 from geodgs.io.files import read_json, validate
 from geodgs.io.images import IMAGE_SUFFIXES, image_size, listed_path
 from geodgs.limits import require_within
 
 TRAIN_FILE, SINGLE_FILE = "transforms_train.json", "transforms.json"
-_OPENGL_TO_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
 _Angle = Annotated[float, Field(gt=0, lt=math.pi)]
 _Model = Literal["SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "OPENCV_FISHEYE"]
 _TERMS = "k1", "k2", "k3", "k4", "p1", "p2"
@@ -124,7 +124,7 @@ def _images(path: Path, file: _Transforms, training: _Transforms, fps: float) ->
     present = [picture for picture in paths if picture.is_file()]
     if not paths or (file is not training and not present):
         return []  # BlenderNeRF lists test cameras, and renders no pictures for them
-    poses = [entry.transform_matrix @ _OPENGL_TO_OPENCV for entry in file.frames]
+    poses = [entry.transform_matrix @ OPENGL_TO_OPENCV for entry in file.frames]
     cameras, moments = cameras_and_moments(paths, poses)
     times = _stated_times(path, file, training, fps) or [t / fps for t in ticks_by_name(moments)]
     sized_like = [picture if picture.is_file() else (present or paths)[0] for picture in paths]
@@ -177,7 +177,7 @@ def read_poses(
         tested = file.test_filenames or file.val_filenames or []
         for entry in file.frames:
             lens = _lens(_own_lens(entry, file), partial(size_of, name := entry.file_path), each)
-            pose = entry.transform_matrix @ _OPENGL_TO_OPENCV
+            pose = entry.transform_matrix @ OPENGL_TO_OPENCV
             entries.append((name, lens, pose, each != path or name in tested))
     return entries
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from geodgs.capture.centring import depth_ahead
 from geodgs.capture.floor.gravity import Gravity
-from geodgs.capture.floor.outlines import Outline, find_outlines, slopes, spread
+from geodgs.capture.floor.outlines import Outline, find_outlines, slopes
 from geodgs.capture.floor.plane import find_plane
 from geodgs.capture.floor.rectangle import Rectangle, read_rectangle
 from geodgs.capture.floor.relief import reliefs
-from geodgs.capture.solve.bundle import unit
 from geodgs.capture.types import SUBJECT_DISTANCE, Capture, Floor, Selection
 from geodgs.errors import GeodgsError
-from geodgs.geometry.camera import Camera
+from geodgs.geometry.camera import Camera, unit
+from geodgs.io.sampling import spread
 
 _FLATTEST = 0.02  # the slope of a line of sight that still measures where it meets the floor
 _UNDERFOOT = 0.35  # of the subject's height in the picture, around its feet

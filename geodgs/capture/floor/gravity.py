@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from geodgs.capture.floor.outlines import Outline, slopes, spread
-from geodgs.capture.solve.bundle import unit
+from geodgs.capture.floor.outlines import Outline, slopes
 from geodgs.capture.types import FrameImage
+from geodgs.geometry.camera import unit
 from geodgs.io.images import fit_within
+from geodgs.io.sampling import spread
 
 _PICTURES, _PICTURE_SIZE = 5, 720
 _SHORTEST_LINE, _MOST_LINES = 0.03, 120  # of the long side; in a picture

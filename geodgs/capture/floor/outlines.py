@@ -8,6 +8,7 @@ import numpy as np
 
 from geodgs.capture.types import FrameImage
 from geodgs.geometry.camera import Camera
+from geodgs.io.sampling import spread
 
 _FRAMES = 40
 _EDGE = 0.01  # of the picture: a subject that comes this near to its edge is cut off
@@ -27,11 +28,6 @@ class Outline:
     def ends(self) -> np.ndarray:
         """(2, 3) unit vectors in the world: towards the head, and towards the feet."""
         return self.camera.bearings(np.array([self.head, self.foot]))
-
-
-def spread[T](items: Sequence[T], count: int) -> list[T]:
-    """At most `count`, from the first to the last."""
-    return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, count).round().astype(int))]
 
 
 def find_outlines(images: Sequence[FrameImage]) -> list[Outline]:

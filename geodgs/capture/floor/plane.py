@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from geodgs.capture.solve.bundle import unit
 from geodgs.capture.types import Floor
+from geodgs.geometry.camera import unit
 
 _TRIALS, _MOST_POINTS = 1500, 2000
 _THICKNESS = 0.01  # of a point's distance from the cameras

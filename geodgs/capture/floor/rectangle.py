@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from geodgs.capture.solve.bundle import unit
 from geodgs.capture.types import Capture, parse_floor
 from geodgs.errors import GeodgsError
-from geodgs.geometry.camera import Camera
+from geodgs.geometry.camera import Camera, unit
 
 _TILT = np.radians(3)  # how well its corners are placed
 _LEAST_CONVERGENCE = 0.15  # of each pair of sides, for them to give a focal length

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from geodgs.capture.solve.bundle import unit
-from geodgs.geometry.camera import Camera
+from geodgs.geometry.camera import Camera, unit
 
 _STEPS = 0.3, 0.5, 0.65, 0.75, 0.83, 0.9, 0.95, 1.0  # of the farthest points' inverse distance
 _FARTHEST = 25  # times the usual distance

@@ -1,7 +1,5 @@
 """The frames and masks of a store in the making, before its cameras are known."""
 
-import errno
-import shutil
 from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,10 +11,10 @@ import numpy as np
 
 from geodgs.capture.footage.clip import Clip
 from geodgs.capture.footage.store import frame_name, mask_name
+from geodgs.capture.footage.writing import require_room, write_png
 from geodgs.capture.solve.types import GreyFrames
 from geodgs.capture.types import SubjectFinder
 from geodgs.io.cache import StageCache
-from geodgs.io.files import atomic_path
 from geodgs.io.images import read_rgba, resized
 from geodgs.io.lazy_arrays import LazyArrays
 from geodgs.io.threads import each_frame, in_threads
@@ -26,24 +24,6 @@ READY_NAME = "ready"  # the subfolder that the files move on to, once they are u
 _DISK_SAMPLE = 20  # frames, whose size foretells the store's
 
 Masks = Mapping[int, Callable[[], np.ndarray]]  # by a frame's place in the store
-
-
-def write_png(path: Path, pixels: np.ndarray) -> None:
-    """Of grey, RGB or RGBA. With one plain filter, it is read in half the time of Pillow's."""
-    if pixels.ndim == 3:
-        is_opaque = pixels.shape[2] == 3 or pixels[..., 3].min() == 255
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGR if is_opaque else cv2.COLOR_RGBA2BGRA)
-    _, packed = cv2.imencode(".png", pixels, [cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_UP])
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(packed.data)
-
-
-def require_room(folder: Path, count: int, done: int) -> None:
-    """For `count` frames, of which the folder holds `done`."""
-    taken = sum(entry.stat().st_size for entry in folder.glob("[!.]*"))
-    if (size := taken * (count - done) / done) > shutil.disk_usage(folder).free:
-        need = f"the clip's {count} frames need about {size / 1e9:.1f} GB of free disk"
-        raise OSError(errno.ENOSPC, f"{need}; or use --max-size or --frames", str(folder))
 
 
 @dataclass(frozen=True)
@@ -80,7 +60,7 @@ class Decoding:
         for done, index in enumerate(in_threads(store, zip(due, pictures, strict=False)), 1):
             self.report(Progress("decode", index, self.count))
             if done == _DISK_SAMPLE:
-                require_room(self.folder, self.count, self.count - len(due) + done)
+                require_room(self.folder, self.count)
 
     def found_masks(self, find_subject: SubjectFinder) -> Masks:
         frames = LazyArrays(

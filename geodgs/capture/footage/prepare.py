@@ -10,7 +10,7 @@ import numpy as np
 
 from geodgs.capture.cameras_file import Cameras
 from geodgs.capture.footage.clip import Clip, name_spans
-from geodgs.capture.footage.decoding import READY_NAME, Decoding, Masks, write_png
+from geodgs.capture.footage.decoding import READY_NAME, Decoding, Masks
 from geodgs.capture.footage.given_solve import given_solve
 from geodgs.capture.footage.store import (
     MANIFEST,
@@ -21,6 +21,7 @@ from geodgs.capture.footage.store import (
     move_store,
     remove_store,
 )
+from geodgs.capture.footage.writing import write_png
 from geodgs.capture.masks import find_masks, open_masks
 from geodgs.capture.solve import Solve, solve
 from geodgs.capture.solve.types import GreyFrames
@@ -129,6 +130,7 @@ def _undistort(manifest: StoreManifest, decoded: Path, ready: Path, report: Repo
         elif path.exists():
             path.replace(ready / name)
 
+    move(names[0])  # alone, since it makes the table that the rest share
     tell = report if manifest.distortion else lambda _: None
     each_frame("undistort", len(names), lambda i: move(names[i]), tell)
     manifest.write(ready / MANIFEST)

@@ -9,6 +9,7 @@ from geodgs.capture.footage.clip import Clip
 from geodgs.io.cache import Arrays
 from geodgs.io.images import fit_within
 from geodgs.io.images import resized as boxed
+from geodgs.io.sampling import spread
 
 _SIZE, _SAMPLES = 640, 21
 _STILL_PX = 0.6
@@ -95,8 +96,8 @@ def _grow(plate: np.ndarray, samples: np.ndarray, covered: np.ndarray) -> np.nda
 
 def survey(clip: Clip) -> Arrays:
     """What `Background` takes."""
-    indices = np.unique(np.linspace(0, len(clip.times) - 1, _SAMPLES).round().astype(int))
-    samples = list(clip.stream(indices.tolist(), fit_within(clip.size, _SIZE)))
+    indices = spread(range(len(clip.times)), _SAMPLES)
+    samples = list(clip.stream(indices, fit_within(clip.size, _SIZE)))
     stack = np.stack([each[..., :3] for each in samples], -1)
     plate = np.sort(stack, kind="stable")[..., len(samples) // 2].copy()
     planes = _planes(plate)

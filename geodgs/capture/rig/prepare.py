@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from geodgs.capture.footage.clip import name_spans
-from geodgs.capture.footage.decoding import READY_NAME, require_room, write_png
+from geodgs.capture.footage.decoding import READY_NAME
 from geodgs.capture.footage.prepare import choose_size, install, thinned, work_folder
 from geodgs.capture.footage.store import (
     MANIFEST,
@@ -20,6 +20,7 @@ from geodgs.capture.footage.store import (
     frame_name,
     mask_name,
 )
+from geodgs.capture.footage.writing import require_room, write_png
 from geodgs.capture.masks import find_masks, open_masks
 from geodgs.capture.rig.backgrounds import Background, survey
 from geodgs.capture.rig.placing import placed
@@ -183,7 +184,7 @@ def prepare_rig(
     def store(i: int) -> None:
         _store(shots[i], given, fixed.get(shots[i].angle.name), ready)
         if i == 0:
-            require_room(ready, len(shots) * len(shots[0].frames), len(shots[0].frames))
+            require_room(ready, len(shots) * len(shots[0].frames))
 
     each_frame("decode", len(shots), store, report)
     for each in shots:

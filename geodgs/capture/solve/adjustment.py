@@ -8,8 +8,9 @@ from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial.transform import Rotation
 
-from geodgs.capture.solve.bundle import POINT_FIELDS, Bundle, unit
+from geodgs.capture.solve.bundle import POINT_FIELDS, Bundle
 from geodgs.capture.solve.types import USUAL_FOCAL, Tracks
+from geodgs.geometry.camera import unit
 
 # Priors are weighed in pixels, like one observation, and count for less where tracks are exact.
 _ACCELERATION_WEIGHT = 4.0  # on the shift that the camera's acceleration gives a near point

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from geodgs.capture.solve.types import USUAL_FOCAL, Tracks
+from geodgs.geometry.camera import unit
 
 POINT_FIELDS = "origins", "directions", "inverse_depths"
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
 
 
 @dataclass

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from geodgs.capture.solve.bundle import Bundle, unit
+from geodgs.capture.solve.bundle import Bundle
 from geodgs.capture.solve.types import Tracks
+from geodgs.geometry.camera import unit
 
 MIN_POINTS = 50
 _STRAY_PX = 1.0  # a point that misses by more, and by more than most do, may be moving

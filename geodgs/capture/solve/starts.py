@@ -9,9 +9,10 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from geodgs.capture.solve.adjustment import adjust, misfit, noise_scale
-from geodgs.capture.solve.bundle import Bundle, unit
+from geodgs.capture.solve.bundle import Bundle
 from geodgs.capture.solve.matching import pairs_of
 from geodgs.capture.solve.types import Tracks
+from geodgs.geometry.camera import unit
 from geodgs.io.child import run_in_child
 
 _TRIALS = 32

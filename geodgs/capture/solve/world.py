@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from geodgs.capture.solve.bundle import unit
 from geodgs.capture.solve.types import in_camera
 from geodgs.capture.types import SUBJECT_DISTANCE
+from geodgs.geometry.camera import unit
 
 
 def _looked_at(poses: np.ndarray, points: np.ndarray) -> np.ndarray:

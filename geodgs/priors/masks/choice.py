@@ -25,7 +25,7 @@ from geodgs.priors.masks.regions import grown, scaled_mask, share_inside
 from geodgs.priors.masks.sam import FINE_SIDE, FINEST_SIDE, Sam
 from geodgs.priors.masks.sighting import SURE, Sighting
 from geodgs.priors.masks.take import Take, pixel_grid
-from geodgs.priors.masks.tracking import Track, Tracker
+from geodgs.priors.masks.tracking import STRIDE, Track, Tracker
 from geodgs.priors.masks.wholes import completed, sharpened
 
 Evidence = Mapping[int, np.ndarray]  # maps of motion, for every few frames
@@ -199,7 +199,7 @@ class Chooser:
             return True
         if not others or not (trial := latest(_TRIAL)):
             return False
-        if len(trial) == len(track):
+        if abs(frames[-1] - frames[0]) < _TRIAL + STRIDE:
             own = self._support(trial, others)
             theirs = sum(strength(self._evidence[f], self._covered(others, f)) for f in own)
             if self._is_scenery(trial, others) or sum(own.values()) < _PART_SHARE * theirs:

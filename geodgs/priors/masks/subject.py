@@ -11,6 +11,7 @@ import torch
 
 from geodgs.io.cache import Arrays, StageCache, digest
 from geodgs.io.lazy_arrays import LazyArrays
+from geodgs.io.sampling import keyframes
 from geodgs.io.threads import each_frame
 from geodgs.priors.grids import resized
 from geodgs.priors.masks.between import snap_to_edges, union_at
@@ -61,7 +62,7 @@ def _survey(take: Take, cache: StageCache, name: str, meter: _Meter) -> Evidence
     def motion(frame: int) -> Arrays:
         return cache.remember(lambda: vars(find_motion(take, frame)), name, "motion", frame)
 
-    frames = take.keyframes(STRIDE)  # so that tracks meet the evidence
+    frames = keyframes(take.count, STRIDE)  # so that tracks meet the evidence
     found = meter.each(0.15, frames, motion)
     if not any(each["is_certain"] and moving_patches(each["evidence"]) for each in found):
         return {}
@@ -138,7 +139,7 @@ def find_subject(
     outline: Callable[[int], np.ndarray] | None = None
     if sam:
         effort = THOROUGH if thorough else QUICK
-        steps = (len(clicks) + bool(evidence)) * len(take.keyframes(STRIDE))
+        steps = (len(clicks) + bool(evidence)) * len(keyframes(take.count, STRIDE))
         meter.begin(0.85, steps + len(evidence) // 2)
         tracker = Tracker(sam, take, cache, name, meter.step, effort)
         found = Chooser(sam, take, evidence, tracker).choose(meter.step) if evidence else []

@@ -55,9 +55,6 @@ class Take:
     def _flow(self, start: int, end: int) -> np.ndarray:
         return dense_flow(self.grey(start), self.grey(end))
 
-    def keyframes(self, stride: int) -> list[int]:
-        return sorted({*range(0, self.count, stride), self.count - 1})
-
     def carry(self, mask: np.ndarray, start: int, end: int) -> np.ndarray:
         """A mask of frame `start`, roughly as it is in frame `end`, at `flow_size`."""
         source = self.follow(pixel_grid(self.flow_size), end, start)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from geodgs.io.cache import StageCache, digest
+from geodgs.io.sampling import keyframes
 from geodgs.priors.masks.regions import Box, crop_around, iou, scaled_mask, share_inside
 from geodgs.priors.masks.sam import FINE_SIDE, SIDE, Features, Memory, Sam
 from geodgs.priors.masks.sighting import Sighting, remembered
@@ -168,10 +169,10 @@ class Tracker:
 
         The `stops` are keyframes whatever the stride.
         """
-        keyframes = {*self._take.keyframes(STRIDE), *stops}
+        stops = {*keyframes(self._take.count, STRIDE), *stops}
         track: Track = {seed.frame: seed}
         for frames in range(seed.frame - 1, -1, -1), range(seed.frame + 1, self._take.count):
-            track |= self._onwards(seed, frames, keyframes, gives_up)
+            track |= self._onwards(seed, frames, stops, gives_up)
         return dict(sorted(track.items()))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from geodgs.capture.rig.timeline import nearest
 from geodgs.geometry.camera import Camera
+from geodgs.io.sampling import at_most
 
 _MEDIAN_OF = 9  # pictures
 _MOVING_PLATES = 5  # of a camera that moves, at most
@@ -64,6 +65,6 @@ class Views:
         poses = np.array([self.cameras[i].camera_to_world for i in own])
         changes = np.linalg.norm(poses - poses[0], axis=(1, 2))
         if changes.max() < 1e-4:
-            return [self._plate(owner, own[:: -(-len(own) // _MEDIAN_OF)].tolist())]
+            return [self._plate(owner, at_most(own, _MEDIAN_OF).tolist())]
         count = min(2 + int(changes.max() / _NEW_VIEW), _MOVING_PLATES, len(own))
         return [self._plate(owner, [part[len(part) // 2]]) for part in np.array_split(own, count)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from geodgs.geometry.camera import Camera
 from geodgs.io.cache import Arrays
+from geodgs.io.sampling import keyframes
 from geodgs.priors.grids import Grid, filled, resized
 from geodgs.priors.layers import Layers
 from geodgs.progress import Progress, Reporter
@@ -106,7 +107,7 @@ def static_seeds(
 ) -> Arrays:
     """Each frame adds what the earlier ones leave too sparse, so they are in order of frame."""
     tables, frames, points = [], [], np.zeros((0, 3), np.float32)
-    chosen = sorted({*range(0, len(cameras), stride), len(cameras) - 1})
+    chosen = keyframes(len(cameras), stride)
     # What the subject hides in every frame comes last, and is filled from around it.
     turns = [(False, i) for i in chosen] + [(True, i) for i in chosen[::2] if layers.subject]
     for done, (is_hidden, frame) in enumerate(turns):

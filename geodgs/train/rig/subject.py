@@ -101,9 +101,7 @@ class RigBirths:
         return table
 
     def _frame(self, picture: int) -> tuple[np.ndarray, np.ndarray]:
-        return cv2.merge([*self.views.pixels[picture].transpose(2, 0, 1)]), self.views.masks[
-            picture
-        ]
+        return self.views.pixels[picture], self.views.masks[picture]
 
     def surface(self, moment: int) -> Arrays:
         """The moment's seeds, and how some of them move to the moments before and after."""

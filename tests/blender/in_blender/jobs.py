@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import time
 from pathlib import Path
 from unittest.mock import MagicMock, patch
@@ -85,8 +84,7 @@ def train_with_preview(python, settings, blend):
         "names": [*bpy.data.objects.keys(), *bpy.data.collections.keys()],
     }
     result |= {"camera": scene.camera.name, "prop": [prop.parent.name, prop.matrix_world[0][3]]}
-    for folder in Path(bpy.app.tempdir).glob("geodgs-preview-*"):
-        shutil.rmtree(folder)
+    result["files"] = [path.name for path in Path(bpy.app.tempdir).glob("geodgs-preview-*")]
     bpy.ops.wm.open_mainfile(filepath=blend)
     return result | {"reopened": {o.name: o.location.x for o in bpy.data.objects}}
 

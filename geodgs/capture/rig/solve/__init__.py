@@ -11,10 +11,9 @@ from geodgs.capture.rig.backgrounds import Background
 from geodgs.capture.rig.solve.following import every_pose
 from geodgs.capture.rig.solve.views import match_views, solve_size, views_of
 from geodgs.capture.rig.types import Angle, Calibration
-from geodgs.capture.solve.bundle import unit
 from geodgs.capture.solve.types import centred_lens
 from geodgs.capture.solve.world import placed
-from geodgs.geometry.camera import held_up
+from geodgs.geometry.camera import held_up, unit
 from geodgs.io.child import run_in_child
 from geodgs.io.threads import each_frame
 from geodgs.progress import Progress, Reporter
