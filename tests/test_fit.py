@@ -11,6 +11,7 @@ from geodgs import LOOKS
 from geodgs.capture import load_capture
 from geodgs.render import rasterize
 from geodgs.train.fit import fit
+from geodgs.train.schedule import TURNS
 from trainers import advance, toy_trainer, toy_video
 
 
@@ -70,7 +71,7 @@ def test_a_loss_can_read_the_priors():
 
     depths = trainer.model.layers["static"].table[1]
     before = depths.clone()
-    trainer.terms.append((1, pull_to_the_camera))
+    trainer.terms = [[(1, pull_to_the_camera)]] * TURNS
     advance(trainer, 8)
     assert (depths < before).float().mean() > 0.95
 

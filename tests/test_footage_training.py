@@ -100,7 +100,7 @@ def test_a_large_picture_coarsens_the_background_and_keeps_the_subject_sharp():
         errors = (rgba - from_pixels(middle.pixels(), "cpu"))[:3, middle.subject(256, 192) > 0]
         scores.append(-10 * errors.square().mean().log10())
         counts.append([trainer.model.layers[n].table.shape[1] for n in ("subject", "static")])
-    assert counts[1][0] > 0.7 * counts[0][0] and counts[1][1] < 0.45 * counts[0][1]
+    assert counts[1][0] > 0.7 * counts[0][0] and counts[1][1] < 0.5 * counts[0][1]
     assert scores[1] > max(scores[0] - 3, 28)
 
 

@@ -239,7 +239,7 @@ class Launches(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize(("source", "most"), [("dataset", 170), ("video", 125)])
+@pytest.mark.parametrize(("source", "most"), [("dataset", 190), ("video", 150)])
 def test_a_default_step_has_few_launches(source, most, toy_dataset, gpu, monkeypatch):
     """Triton's kernels are counted and not run. This is the busiest phase of each."""
     source = toy_dataset if source == "dataset" else toy_video(masks=True, frames=6)

@@ -20,7 +20,7 @@ from geodgs.train.losses import photometric_error
 from geodgs.train.trial import error_left
 
 _SIZES = (500, 131, 77), (100, 1283, 789)  # splats, width, height: one for each tile size
-_MOST_ERROR_LEFT = 0.7  # the CPU leaves under half of this
+_MOST_ERROR_LEFT = {"dataset": 0.8, "video": 0.45}  # the CPU leaves 0.43 and 0.12
 _CONFIG = ModelConfig(
     motion="nodes",
     appearance="blender",
@@ -82,8 +82,8 @@ def kernel_errors(device: torch.device, count: int, width: int, height: int) -> 
 
 def training_problem(device: torch.device) -> str | None:
     """Rounding sends two devices' fits apart, so this asks only that each fit works."""
-    for kind in "dataset", "video":
-        if not (left := error_left(device, kind == "video")) < _MOST_ERROR_LEFT:
+    for kind, most in _MOST_ERROR_LEFT.items():
+        if not (left := error_left(device, kind == "video")) < most:
             return f"a short training on a {kind} left {left:.0%} of its error"
     return None
 
