@@ -16,7 +16,7 @@ class Bins(NamedTuple):
     height: int
     tile_starts: np.ndarray  # (tiles + 1,) into the pairs
     pair_splats: np.ndarray  # (pairs,)
-    tile_order: np.ndarray  # busiest first, so that dealing them out balances the threads
+    tile_order: np.ndarray  # busiest first, so that the threads end together
 
 
 @njit(cache=True)

@@ -17,7 +17,7 @@ from geodgs.kernels import ALPHA_MAX, ALPHA_MIN, CHANNELS, TRANSMITTANCE_MIN
 from geodgs.kernels.cpu import simd
 from geodgs.kernels.cpu.binning import TILE, Bins
 from geodgs.kernels.cpu.simd import LANES
-from geodgs.kernels.cpu.threads import thread_count
+from geodgs.kernels.cpu.threads import next_turn, thread_count
 
 # A tile's state is (_BLOCKS, _PLANES, LANES), column by column. Beyond the image, transmittance is
 # zero. Planes: transmittance, four channels, and (backward) what later splats add to the loss.
@@ -206,12 +206,6 @@ def _backward_tile(
         simd.store(sums, pair * LANES, simd.totals(terms))
 
 
-@_helper
-def _dealt(turn: int, thread: int, threads: int) -> int:
-    """Deals tiles back and forth, so that no thread always gets the busiest of a round."""
-    return turn * threads + (thread if turn % 2 == 0 else threads - 1 - thread)
-
-
 @njit(parallel=True, **_OPTIONS)
 def _pack(ellipses: np.ndarray, channels: np.ndarray, out: np.ndarray) -> None:
     for i in prange(len(out)):
@@ -221,46 +215,46 @@ def _pack(ellipses: np.ndarray, channels: np.ndarray, out: np.ndarray) -> None:
             out[i, 6 + k] = channels[k, i] if k < len(channels) else _ZERO
 
 
+@_tile_kernel
+def _forward_tiles(
+    records: np.ndarray, tiles: Any, state: np.ndarray, image: np.ndarray, met: np.ndarray
+) -> None:
+    starts, splats, order, turns = tiles
+    while True:
+        rank = next_turn(turns)
+        if rank >= len(order):
+            return
+        a, b = starts[order[rank]], starts[order[rank] + 1]
+        _forward_tile(records, splats[a:b], order[rank], state, image, met[a:b])
+
+
+@_tile_kernel
+def _backward_tiles(records: np.ndarray, tiles: Any, state: np.ndarray, given: Any) -> None:
+    (starts, splats, order, turns), (behind, grad_image, met, sums) = tiles, given
+    while True:
+        rank = next_turn(turns)
+        if rank >= len(order):
+            return
+        tile = order[rank]
+        a, b = starts[tile], starts[tile + 1]
+        if a < b:
+            _backward_tile(
+                records, splats[a:b], tile, state, behind, grad_image, met[a:b], sums[a:b]
+            )
+
+
 @njit(parallel=True, **_OPTIONS)
 def _forward(
-    records: np.ndarray,
-    starts: np.ndarray,
-    splats: np.ndarray,
-    order: np.ndarray,
-    states: np.ndarray,
-    image: np.ndarray,
-    met: np.ndarray,
+    records: np.ndarray, tiles: Any, states: np.ndarray, image: np.ndarray, met: np.ndarray
 ) -> None:
     for thread in prange(len(states)):
-        for turn in range(len(order) // len(states) + 1):
-            rank = _dealt(turn, np.int64(thread), len(states))
-            if rank < len(order):
-                tile = order[rank]
-                a, b = starts[tile], starts[tile + 1]
-                _forward_tile(records, splats[a:b], tile, states[thread], image, met[a:b])
+        _forward_tiles(records, tiles, states[thread], image, met)
 
 
 @njit(parallel=True, **_OPTIONS)
-def _backward(
-    records: np.ndarray,
-    starts: np.ndarray,
-    splats: np.ndarray,
-    order: np.ndarray,
-    states: np.ndarray,
-    behind: np.ndarray,
-    grad_image: np.ndarray,
-    met: np.ndarray,
-    sums: np.ndarray,
-) -> None:
+def _backward(records: np.ndarray, tiles: Any, states: np.ndarray, given: Any) -> None:
     for thread in prange(len(states)):
-        for turn in range(len(order) // len(states) + 1):
-            rank = _dealt(turn, np.int64(thread), len(states))
-            if rank < len(order) and starts[order[rank]] < starts[order[rank] + 1]:
-                tile, state = order[rank], states[thread]
-                a, b = starts[tile], starts[tile + 1]
-                _backward_tile(
-                    records, splats[a:b], tile, state, behind, grad_image, met[a:b], sums[a:b]
-                )
+        _backward_tiles(records, tiles, states[thread], given)
 
 
 @njit(parallel=True, **_OPTIONS)
@@ -305,9 +299,9 @@ def _empty(*shape: int) -> np.ndarray:
     return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()  # aligned to cache lines
 
 
-def _schedule(bins: Bins) -> tuple[np.ndarray, ...]:
+def _schedule(bins: Bins) -> tuple[Any, np.ndarray]:
     states = _empty(thread_count(), _BLOCKS, _PLANES, LANES)
-    return bins.tile_starts, bins.pair_splats, bins.tile_order, states
+    return (bins.tile_starts, bins.pair_splats, bins.tile_order, np.zeros(1, np.int64)), states
 
 
 def blend_forward(bins: Bins, ellipses: Tensor, channels: Tensor) -> tuple[Tensor, Any]:
@@ -325,7 +319,7 @@ def blend_backward(bins: Bins, saved: Any, image: Tensor, grad_image: Tensor) ->
     schedule, behind = _schedule(bins), _empty(bins.height, bins.width)
     _behind(image.numpy(), grad_image.numpy(), behind)
     by_pair, by_splat = _empty(len(met), LANES), _empty(len(records), LANES)
-    _backward(records, *schedule, behind, grad_image.numpy(), met, by_pair)
+    _backward(records, *schedule, (behind, grad_image.numpy(), met, by_pair))
     by_splat.fill(0)
     _sum_pairs(bins.pair_splats, met, by_pair, by_splat)
     _gradients(records, by_splat, gradients := _empty(_GRADIENTS, len(records)))

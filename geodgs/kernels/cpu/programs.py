@@ -12,12 +12,13 @@ from numba import cfunc, njit, prange, types
 from numba.extending import intrinsic
 from torch import Tensor
 
-from geodgs.kernels.cpu.threads import thread_count
+from geodgs.kernels.cpu.threads import next_turn, thread_count
 from geodgs.kernels.cpu.vector_ir import F32, I32, VectorMath
 from geodgs.kernels.trace import Program
 
 _LANES = 16  # one cache line of each row
 _ELEMENTS_PER_THREAD = 512  # waking a thread for fewer costs more than it saves
+_ELEMENTS_PER_SHARE = 8192
 _PREFETCH = 64  # elements ahead
 _I64 = ir.IntType(64)
 # Numba notices only changes to this file, and an upgrade leaves its cache in place.
@@ -166,29 +167,43 @@ def _call(_: Any, kernel: Any, arguments: Any) -> Any:
     return types.void(types.int64, types.UniTuple(types.int64, 4)), lower
 
 
+@njit(cache=True)
+def _take_shares(kernel: int, addresses: np.ndarray, count: int, turns: np.ndarray, _: int) -> None:
+    """Each row of `addresses` is for an equal share of the elements."""
+    shares, blocks = len(addresses), (count + _LANES - 1) // _LANES
+    while True:
+        share = next_turn(turns)
+        if share >= shares:
+            return
+        own = np.int64(addresses[share].ctypes.data)
+        _call(kernel, (own, count, blocks * share // shares, blocks * (share + 1) // shares))
+
+
 @njit(parallel=True, cache=True)
-def _spread(kernel: int, addresses: np.ndarray, count: int) -> None:
-    threads, blocks = len(addresses), (count + _LANES - 1) // _LANES
+def _spread(
+    kernel: int, addresses: np.ndarray, count: int, threads: int, turns: np.ndarray
+) -> None:
     for thread in prange(threads):
-        own = np.int64(addresses[thread].ctypes.data)
-        first, last = blocks * np.int64(thread) // threads, blocks * np.int64(thread + 1) // threads
-        _call(kernel, (own, count, first, last))
+        # With the same arguments for every thread, Numba would lift the call out of the loop.
+        _take_shares(kernel, addresses, count, turns, thread)
 
 
 def run_program(program: Program, tensors: list[Tensor], count: int) -> None:
     if program.identifier not in _kernels:
         _kernels[program.identifier] = _compile(program)
-    threads = min(thread_count(), count // _ELEMENTS_PER_THREAD + 1)
+    shares = threads = min(thread_count(), count // _ELEMENTS_PER_THREAD + 1)
+    if all(slot.kind == "rows" for slot in program.slots[program.first_output :]):
+        shares = max(threads, count // _ELEMENTS_PER_SHARE)
     places = [number for tensor in tensors for number in (tensor.data_ptr(), tensor.stride(0))]
-    addresses = np.array([places] * threads, np.int64)
-    # Sums go to a buffer for each thread, so results do not depend on timing.
+    addresses = np.tile(np.array(places, np.int64), (shares, 1))
+    # Sums go to a buffer for each share, so results do not depend on timing.
     partial_sums = {}
     for i in range(program.first_output, len(tensors)):
         kind = program.slots[i].kind
         if kind != "rows":
             lanes = _LANES if kind == "uniform" else 1
-            partial_sums[i] = np.zeros((threads, *tensors[i].shape, lanes), np.float32)
+            partial_sums[i] = np.zeros((shares, *tensors[i].shape, lanes), np.float32)
             addresses[:, 2 * i] = [buffer.ctypes.data for buffer in partial_sums[i]]
-    _spread(_kernels[program.identifier].address, addresses, count)
+    _spread(_kernels[program.identifier].address, addresses, count, threads, np.zeros(1, np.int64))
     for i, buffer in partial_sums.items():
         tensors[i].copy_(torch.from_numpy(buffer.sum((0, -1))))

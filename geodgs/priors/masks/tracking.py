@@ -141,14 +141,13 @@ class Tracker:
         return track
 
     def _next_gap(self, track: Track, frame: int, way: int) -> int:
-        """The longest that flow has just bridged, or one that it has not been tried on."""
-        gap = STRIDE
-        for least in self._effort.foreseen:
-            if (earlier := frame - way * gap) not in track:
-                return min(gap, STRIDE // 2)
-            if self._overlap(track[earlier], track[frame]) >= least:
-                break
-            gap //= 2
+        """The longest that flow has just bridged, as it has every shorter one that was tried."""
+        gap = STRIDE if frame - way * STRIDE in track else STRIDE // 2
+        for halvings, least in enumerate(self._effort.foreseen):
+            tried = STRIDE >> halvings
+            earlier = frame - way * tried
+            if earlier in track and self._overlap(track[earlier], track[frame]) < least:
+                gap = tried // 2
         return gap
 
     def _overlap(self, before: Sighting | None, after: Sighting | None) -> float:
