@@ -14,11 +14,11 @@ from geodgs.render.shading import SH_DC
 from geodgs.train.config import TrainConfig
 from geodgs.train.footage.adam import SparseAdam
 from geodgs.train.footage.samples import FootageSet
+from geodgs.train.footage.seeds import is_near_view
 
 _SMALLEST_SIGMA = 0.05  # px
 _NARROWEST_LIFE = 0.37  # of the reach: any shorter, and each frame gets a billboard of its own
 _KNOT_RATE = 0.025  # voxels
-_VIEW_MARGIN = 0.05  # of the picture
 _CULLING_STRIDE = 16
 
 
@@ -98,12 +98,10 @@ class StaticFit(LayerFit):
         # What little of these shows through the subject would train them to its colours.
         self.adams["table"].is_free = layer.table.new_tensor(~samples.always_covers(points))[None]
         points = points[::_CULLING_STRIDE]
-        # The seeds are in order of frame, so those that a frame may show are one run of columns.
+        # The seeds are in order of sight, so those that a frame may show are one run of columns.
         self._spans = torch.zeros(len(cameras), 2, dtype=torch.int64, device="cpu")
         for span, camera in zip(self._spans, cameras, strict=True):
-            xy, depth = camera.project(points)
-            is_near = abs(xy / (camera.width, camera.height) - 0.5).max(1) < 0.5 + _VIEW_MARGIN
-            if len(seen := np.flatnonzero(is_near & (depth > 0)) * _CULLING_STRIDE):
+            if len(seen := np.flatnonzero(is_near_view(camera, points)) * _CULLING_STRIDE):
                 slack = 8 * _CULLING_STRIDE
                 span[0], span[1] = (
                     max(seen[0] - slack, 0),

@@ -19,6 +19,7 @@ _SIGMA = 0.57  # of the spacing
 _STAGGER_PX, _BACKDROP_STAGGER = 3, 0.02
 _COUNTING_CELL = 8  # px
 _FRAME_STRIDE = 3
+_VIEW_MARGIN = 0.08  # of the picture
 _SPARSE = 0.6  # of the wanted density: a frame adds seeds where there are fewer
 _HIDDEN_DETAIL = 0.15
 _SAME_SURFACE = 0.08  # in inverse depth
@@ -96,6 +97,22 @@ def _lacking(
     return resized(np.where(share < _SPARSE, 1 - share, 0).astype(np.float32), size)
 
 
+def is_near_view(camera: Camera, points: np.ndarray) -> np.ndarray:
+    """Which of (N, 3) points may reach into the picture."""
+    xy, depth = camera.project(points)
+    x, y = abs(xy / (camera.width, camera.height) - 0.5).T
+    return (np.maximum(x, y) < 0.5 + _VIEW_MARGIN) & (depth > 0)
+
+
+def _order_of_sight(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
+    """By the first camera to see each, then the last, so that a frame's lie close together."""
+    first, last = np.full((2, len(points)), len(cameras))
+    for i, camera in enumerate(cameras):
+        is_seen = is_near_view(camera, points)
+        first[is_seen], last[is_seen] = np.minimum(first[is_seen], i), i
+    return np.lexsort((last, first))
+
+
 def static_seeds(
     cameras: Sequence[Camera],
     pixels: Sequence[np.ndarray],
@@ -105,8 +122,8 @@ def static_seeds(
     report: Reporter,
     stride: int = _FRAME_STRIDE,
 ) -> Arrays:
-    """Each frame adds what the earlier ones leave too sparse, so they are in order of frame."""
-    tables, frames, points = [], [], np.zeros((0, 3), np.float32)
+    """Each frame adds what the earlier ones leave too sparse. They come in order of sight."""
+    tables, points = [], np.zeros((0, 3), np.float32)
     chosen = keyframes(len(cameras), stride)
     # What the subject hides in every frame comes last, and is filled from around it.
     turns = [(False, i) for i in chosen] + [(True, i) for i in chosen[::2] if layers.subject]
@@ -127,7 +144,6 @@ def static_seeds(
             camera, softened(rgb), xy, depth, spacing_sigma(Grid(wanted), xy), _OPACITY_LOGIT
         )
         tables.append(np.vstack([table, depth / camera.fx], dtype=np.float32))
-        frames.append(np.full(len(xy), frame))
         points = np.concatenate([points, table[:3].T])
-    table = np.hstack(tables)[:, np.argsort(np.concatenate(frames), kind="stable")]
+    table = np.hstack(tables)[:, _order_of_sight(points, [cameras[i] for i in chosen])]
     return {"table": table[:-1], "pixel_size": table[-1:]}
