@@ -1,4 +1,4 @@
-"""The parts of benchmarks/playback.py and speed.py that run inside Blender."""
+"""The parts of benchmarks/playback.py, speed.py and panel.py that run inside Blender."""
 
 import os
 import subprocess
@@ -6,6 +6,7 @@ import time
 
 import bpy
 import numpy as np
+from jobs import fill_in
 from mathutils import Matrix
 from steps import addon, import_bake, set_controls, start_with_addon
 
@@ -69,3 +70,23 @@ def import_each(bakes, python):
         first_x(layer, 1)
         results[name] = time.perf_counter() - start, megabytes(python)
     return results
+
+
+def train(python, settings):
+    import resource  # Windows has none
+
+    start_with_addon()
+    fill_in(python, **settings)
+    monitor, start, begins = addon("jobs.monitor"), time.perf_counter(), {}
+    bpy.ops.geodgs.train(overwrite=True)
+    while monitor.poll() and monitor.is_busy():
+        has_preview = any(item.name.endswith("preview") for item in bpy.data.objects)
+        for stage in monitor.job.stage, *["The preview plays"] * has_preview:
+            begins.setdefault(stage, round(time.perf_counter() - start))
+        time.sleep(0.1)
+    assert monitor.job.state == "done", monitor.job.log.read_text("utf-8")
+    begins["The result plays"] = round(time.perf_counter() - start)
+    return {
+        "begins": begins,
+        "bytes": 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss,
+    }
