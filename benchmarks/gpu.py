@@ -217,7 +217,7 @@ def train(source: Path, folder: Path, options: argparse.Namespace, stop: threadi
         given["cameras"] = source / "cameras.json"
     if on_card := options.device != "cpu":
         torch.cuda.reset_peak_memory_stats()
-    start, peak, stages = time.perf_counter(), [0], {}
+    start, peak, stages = time.perf_counter(), [0], dict[str, float]()
 
     def report(progress: Progress) -> None:
         stages.setdefault(progress.stage, time.perf_counter() - start)

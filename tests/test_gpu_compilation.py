@@ -83,6 +83,7 @@ def launches(gpu, toy_dataset, tiny_run, tmp_path_factory):
     )
     largest = {x[0].identifier.rpartition("_")[0]: x for x in by_size}
     some = found - {*by_size} | {largest[name] for name in HARDEST}
+    found -= {x for x in by_size if x[0].name == "adam"} - {largest["adam"]}  # they differ in rows
     folder = tmp_path_factory.mktemp("launches")
     for target in TARGETS:
         (folder / target).write_bytes(pickle.dumps(found if target == TARGETS[0] else some))
@@ -111,7 +112,7 @@ def test_kernels_compile_without_spills(compiled, target):
     result = compiled[target]
     assert result.returncode == 0, result.stderr[-3000:]
     spills = json.loads(result.stdout)
-    more = ("faded_backward", "node_motion_backward") if target == TARGETS[0] else ()
+    more = ("faded_backward", "node_motion_backward", "adam") if target == TARGETS[0] else ()
     for name in *HARDEST, *more, "_list_pairs", "_backward ":
         assert any(key.startswith(name) for key in spills), name
     assert {name: size for name, size in spills.items() if size} == {}

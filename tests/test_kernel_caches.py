@@ -44,7 +44,7 @@ from geodgs.kernels import forced_backend
 from geodgs.kernels.gpu import runtime
 
 def compile_only(kernel, *_, **constants):
-    types = dict(zip(kernel.arg_names, ["*fp32", "*fp32", "i32", "constexpr"]))
+    types = dict(zip(kernel.arg_names, ["*fp32", "*fp32", *["i32"] * 3, "constexpr"]))
     source = triton.compiler.ASTSource(kernel, types, constants)
     triton.compile(source, GPUTarget("cuda", 86, 32), runtime.OPTIONS)
 

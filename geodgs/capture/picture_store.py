@@ -101,5 +101,5 @@ class PictureStore:
                 return held[index][first:]
 
         self.planes = LazyArrays[np.ndarray](count, lambda i: read(i, 0))
-        self.pixels = LazyArrays[np.ndarray](count, lambda i: np.stack(read(i, 0)[:4], -1))
+        self.pixels = LazyArrays[np.ndarray](count, lambda i: np.dstack([*read(i, 0)[:4]]))
         self.masks = LazyArrays[np.ndarray](count, lambda i: read(i, 4)[0]) if with_masks else None

@@ -8,10 +8,10 @@ from geodgs.progress import Progress, Reporter
 
 
 def thread_count() -> int:
-    """OpenCV's, which heeds a container's limit and the process's affinity."""
-    import cv2  # slow, and `geodgs info` does without
+    """As many as training takes."""
+    import torch  # slow, and `geodgs info` does without
 
-    return cv2.getNumThreads()
+    return torch.get_num_threads()
 
 
 def in_threads[Item, T](work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:

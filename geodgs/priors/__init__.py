@@ -59,7 +59,8 @@ class Priors:
 
         if maps := [image.depth for image in self.capture.train if image.depth]:
             return DepthPrior("--depths", lambda i, *size: maps[i](*size))
-        return self.depth_device and learned_depth(self.pictures.pixels, self.depth_device)
+        device = self.depth_device
+        return learned_depth(self.pictures.pixels, device) if device else None
 
     @cached_property
     def layers(self) -> "Layers":

@@ -18,7 +18,7 @@ def _gathered(step: Tensor, decay: float) -> Tensor:
 
 
 @fused
-def _update(*given: Rows, places: tuple[int, ...]) -> list[Rows]:
+def _adam(*given: Rows, places: tuple[int, ...]) -> list[Rows]:
     """Each parameter's value and moments, then each one's gradient and step count, then rates."""
     results, (*rest, rates) = list[Rows](), given[3 * len(places) :]
     for i, place in enumerate(places):
@@ -52,4 +52,4 @@ class GaussianAdam:
                 read += grad, state["step"].view(1)
         if places:
             torch._foreach_add_(read[1::2], 1)
-            _update.in_place(*written, *read, rates, places=tuple(places))
+            _adam.in_place(*written, *read, rates, places=tuple(places))

@@ -83,9 +83,9 @@ class _Coarse(NamedTuple):
 
 
 def first_model(config: TrainConfig, priors: Priors) -> FootageModel:
-    layers, (*coarse, sparseness), subject = priors.layers, _Coarse.of(config, priors), {}
-    rng = np.random.default_rng(config.seed)
-    still = static_seeds(*coarse, sparseness * config.background_pixels, rng, priors.report)
+    layers, coarse, subject = priors.layers, _Coarse.of(config, priors), {}
+    rng, each = np.random.default_rng(config.seed), coarse.sparseness * config.background_pixels
+    still = static_seeds(*coarse[:3], each, rng, priors.report)
     if layers.subject and config.motion != "none":
         layer = in_front_of(still["table"][:3].T, layers.subject, priors.cameras, layers.masks)
         given = config, priors.cameras, priors.pictures.pixels, layer
