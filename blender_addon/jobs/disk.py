@@ -7,7 +7,7 @@ import bpy
 from .request import BAKE_FORMAT, chosen_frames
 
 # What the trainer makes of footage: for each pixel of a frame, and for each of a coarse one.
-_SUBJECT_BORN, _OTHERS_BORN, _STATIC_SPLATS = 0.005, 0.012, 0.5
+_SUBJECT_BORN, _OTHERS_BORN, _STATIC_SPLATS = 0.006, 0.02, 0.5
 _LANES = 9  # a bake has a frame's births this many times over
 _MOST_TRAINED = 300
 _IN_RUN, _IN_BAKE = 150, {"ply": 68, "usd": 56}  # bytes for each splat

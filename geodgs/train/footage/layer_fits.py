@@ -67,6 +67,8 @@ class LayerFit:
         return refitted(parts, self.adams["refit"].take(columns))
 
     def start_refit(self) -> None:
+        for adam in self.adams.values():  # they take no more steps, and are most of the memory
+            adam.state = adam.state.new_zeros(0)
         rates = np.repeat([self.config.scale_rate, 0.1, self.config.colour_rate], REFIT_ROWS)
         self.adams["refit"] = SparseAdam(
             self.layer.get_buffer("refit"), rates.tolist(), self.layer.pixel_size
